@@ -1,0 +1,51 @@
+"""Finds a checkpoint on disk or downloads it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from export.errors import UsageError
+from export.folder import GRAPH, MANIFEST, TOKENIZER
+from export.weights import weight_files
+
+USUAL_FILES = ["config.json", "tokenizer_config.json", TOKENIZER, "model.safetensors*", "model-*.safetensors"]
+OTHER_WEIGHTS = ["pytorch_model*.bin*", f"{GRAPH}*", MANIFEST]
+OTHER_TOKENIZERS = ["*.model", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    source: str
+    revision: str | None = None
+
+
+def fetch(model: str, revision: str | None) -> Checkpoint:
+    if Path(model).is_dir():
+        return Checkpoint(Path(model), Path(model).resolve().name)
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or Path(model).exists():
+        raise UsageError(f"The model {model} is neither a folder nor a Hugging Face id such as owner/name.")
+    path = _download(model, revision, USUAL_FILES)
+    missing = ([] if weight_files(path) else OTHER_WEIGHTS) + ([] if (path / TOKENIZER).exists() else OTHER_TOKENIZERS)
+    if missing:
+        _download(model, path.name, missing)
+    return Checkpoint(path, model, path.name)
+
+
+def _download(model: str, revision: str | None, files: list[str]) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return Path(snapshot_download(model, revision=revision, allow_patterns=files))
+    except errors.RevisionNotFoundError as error:
+        raise UsageError(f"The model {model} has no revision {revision}. Check --revision.") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise UsageError(
+            f"There is no folder {model}, and Hugging Face has no such model that you may read. "
+            "Check the spelling; for a private or gated model set HF_TOKEN."
+        ) from error
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        raise UsageError(
+            f"There is no folder {model}, and it could not be downloaded ({str(error).strip().partition(chr(10))[0]}). "
+            "Check the spelling and the network, or copy in a folder made by `engine export`."
+        ) from error

@@ -1,0 +1,42 @@
+"""Checkpoint -> model folder, in fp32 or fp16."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from export import through_torch
+from export.architectures import describe
+from export.checkpoint import Checkpoint
+from export.encoder import write_graph
+from export.folder import GRAPH, TOKENIZER, ModelFolder, no_head, read_json, read_manifest, require_head
+from export.weights import Weights, weight_files
+
+
+def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds: bool = False) -> ModelFolder:
+    """Fill the empty folder `target`. `embeds` reads out the mean state instead of the classification head."""
+    path = checkpoint.path
+    if not embeds:
+        require_head(path, checkpoint.source)
+    model = describe(read_json(path / "config.json"))
+    if model and not (weight_files(path) and (path / TOKENIZER).exists()):
+        with tempfile.TemporaryDirectory(dir=target) as modern:
+            through_torch.save_again(checkpoint, Path(modern))
+            return convert(replace(checkpoint, path=Path(modern)), target, half=half, embeds=embeds)
+
+    manifest = replace(
+        read_manifest(path, checkpoint.source, checkpoint.revision), precision="fp16" if half else "fp32"
+    )
+    if model is None:
+        through_torch.trace(checkpoint, target, half=half)
+        return ModelFolder(target, manifest)
+
+    weights = Weights(path)
+    if not embeds and f"{model.names.classifier}.weight" not in weights:
+        raise no_head(checkpoint.source, "its weights hold none")
+    write_graph(target / GRAPH, model, weights, embeds=embeds, dtype=np.float16 if half else np.float32)
+    shutil.copyfile(path / TOKENIZER, target / TOKENIZER)
+    outputs = [] if embeds else manifest.outputs
+    return ModelFolder(target, replace(manifest, outputs=outputs, own_graph=True, shared_layout=not model.convolution))

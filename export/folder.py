@@ -1,0 +1,161 @@
+"""The model folder: a graph, its tokenizer and a manifest. It needs nothing else to run."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from export.architectures import describe
+from export.errors import UsageError
+
+FORMAT = 1
+MANIFEST = "engine-model.json"
+GRAPH = "model.onnx"
+GRAPH_WEIGHTS = "model.onnx.data"
+TOKENIZER = "tokenizer.json"
+TASK = "task.yaml"
+EMBEDDER = "embedder"
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str
+    revision: str | None
+    family: str
+    outputs: list[str]  # the classes' names; empty for an embedding model
+    max_tokens: int
+    vocabulary: int
+    pad_id: int
+    token_types: bool  # whether the model tells premise from hypothesis by token type
+    width: int
+    layers: int
+    precision: Precision = "fp32"
+    own_graph: bool = False  # False: the graph takes transformers' inputs, and runs pairs only
+    shared_layout: bool = False
+    entailment_label: str | None = None
+    contradiction_label: str | None = None
+    check: dict[str, Any] | None = None  # fp16 and int8: the measured error against fp32
+    fingerprint: str = ""  # of the files below; scores are cached under it
+    files: dict[str, int] = field(default_factory=dict)  # name: bytes
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def graph(self) -> Path:
+        return self.path / GRAPH
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.path / TOKENIZER
+
+    def copy_to(self, target: Path) -> "ModelFolder":
+        target.mkdir(exist_ok=True)
+        for name in self.manifest.files:
+            shutil.copyfile(self.path / name, target / name)
+        return ModelFolder(target, self.manifest)
+
+    def seal(self) -> "ModelFolder":
+        """Write the manifest. It goes last, so a folder that has one is whole."""
+        files = _model_files(self.path)
+        sizes = {path.name: path.stat().st_size for path in files}
+        manifest = replace(self.manifest, fingerprint=_fingerprint(files), files=sizes)
+        text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2)
+        (self.path / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        for path in (*files, self.path / MANIFEST):
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        return ModelFolder(self.path, manifest)
+
+
+def is_runnable(path: Path) -> bool:
+    """Whether `path` is one of our folders or one that Optimum exported, rather than a checkpoint."""
+    return (path / MANIFEST).exists() or ((path / GRAPH).exists() and not any(path.glob("model*.safetensors")))
+
+
+def open_folder(path: Path) -> ModelFolder:
+    if not (path / MANIFEST).exists():
+        return _open_optimum(path)
+    fields = read_json(path / MANIFEST)
+    if (found := fields.pop("format", None)) != FORMAT:
+        raise UsageError(
+            f"{path} is a model folder of format {found}; this version reads {FORMAT}. Upgrade nli-engine."
+        )
+    manifest = Manifest(**fields)
+    for name, size in manifest.files.items():
+        if not (path / name).exists() or (path / name).stat().st_size != size:
+            raise UsageError(f"{path / name} is missing or incomplete. Copy or export the model folder again.")
+    return ModelFolder(path, manifest)
+
+
+def read_manifest(checkpoint: Path, source: str, revision: str | None) -> Manifest:
+    """What transformers' own files say about a model."""
+    config = read_json(checkpoint / "config.json")
+    has_settings = (checkpoint / "tokenizer_config.json").exists()
+    tokenizer = read_json(checkpoint / "tokenizer_config.json") if has_settings else {}
+    known = describe(config)
+    positions = known.max_positions if known else config.get("max_position_embeddings", 512)
+    names = config.get("id2label") or {str(index): f"LABEL_{index}" for index in range(config.get("num_labels", 2))}
+    return Manifest(
+        source=source,
+        revision=revision,
+        family=config.get("model_type", "unknown"),
+        outputs=[str(names[index]) for index in sorted(names, key=int)],
+        max_tokens=int(min(positions, tokenizer.get("model_max_length") or positions)),
+        vocabulary=config.get("vocab_size", 0),
+        pad_id=config.get("pad_token_id") or 0,
+        token_types="token_type_ids" in tokenizer.get("model_input_names", ["token_type_ids"]),
+        width=known.width if known else config.get("hidden_size") or config.get("d_model", 768),
+        layers=known.layers if known else config.get("num_hidden_layers", 12) + config.get("decoder_layers", 0),
+    )
+
+
+def require_head(checkpoint: Path, source: str) -> None:
+    built_as = read_json(checkpoint / "config.json").get("architectures") or []
+    if built_as and not any(name.endswith("ForSequenceClassification") for name in built_as):
+        raise no_head(source, f"it is a {built_as[0]}")
+
+
+def no_head(source: str, evidence: str) -> UsageError:
+    return UsageError(f"{source} has no classification head ({evidence}). Choose a model trained on NLI with --model.")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        fields: dict[str, Any] = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"Cannot read {path} ({error}). --model must name a whole checkpoint or model folder."
+        ) from error
+    return fields
+
+
+def _open_optimum(path: Path) -> ModelFolder:
+    require_head(path, str(path))
+    if not (path / TOKENIZER).exists():
+        raise UsageError(f"{path} has no {TOKENIZER}. Save the model's fast tokenizer into that folder.")
+    files = _model_files(path)
+    sizes = {file.name: file.stat().st_size for file in files}
+    manifest = read_manifest(path, path.resolve().name, None)
+    return ModelFolder(path, replace(manifest, fingerprint=_fingerprint(files), files=sizes))
+
+
+def _model_files(path: Path) -> list[Path]:
+    return sorted([*path.glob(f"{GRAPH}*"), path / TOKENIZER])
+
+
+def _fingerprint(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]

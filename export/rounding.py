@@ -1,0 +1,76 @@
+"""Rounds a weight matrix to integers so that its products, not its entries, stay close (SmoothQuant and GPTQ)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+# Without VNNI, x86 adds two byte products in 16 bits: 2 × 255 × 63 fits, and 2 × 255 × 127 does not.
+MAX_WEIGHT = 63
+DAMPING = 0.05
+BLOCK = 128
+
+
+class Moments:
+    """Running statistics of the rows that reach a matrix product."""
+
+    def __init__(self, width: int) -> None:
+        self.rows = 0
+        self._sum = np.zeros(width)
+        self._products = np.zeros((width, width), np.float32, order="F")  # upper triangle
+
+    def add(self, x: np.ndarray) -> None:
+        """`x` is [rows, width]."""
+        self.rows += len(x)
+        self._sum += x.sum(0, dtype=np.float64)
+        self._products = linalg.blas.ssyrk(1, x.T, beta=1, c=self._products, overwrite_c=True)
+
+    def mean(self) -> np.ndarray:
+        return self._sum / self.rows
+
+    def covariance(self) -> np.ndarray:
+        products = self._products + np.triu(self._products, 1).T
+        covariance: np.ndarray = products / self.rows - np.outer(self.mean(), self.mean())
+        return covariance
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """x @ weight  ≈  ((x - centre) * gain) @ integers * scales + centre @ weight"""
+
+    centre: np.ndarray  # [inputs]
+    gain: np.ndarray  # [inputs]
+    integers: np.ndarray  # [inputs, outputs]
+    scales: np.ndarray  # [outputs]
+
+
+def round_weight(weight: np.ndarray, moments: Moments) -> Rounded:
+    """`weight` is [inputs, outputs]."""
+    covariance = moments.covariance()
+    # DeBERTa has a few channels far larger than the rest. Half of that imbalance moves into the weights.
+    spread = np.sqrt(np.maximum(np.diag(covariance), 0))
+    spread = np.maximum(spread, 0.5 * np.median(spread) + 1e-8)  # a channel quiet in the sample may not stay so
+    size = np.sqrt(np.square(weight).mean(1)) + 1e-8
+    gain = np.sqrt(size / spread)
+    smoothed = (weight / gain[:, None]).astype(np.float32)
+    scales = np.maximum(np.abs(smoothed).max(0), 1e-12) / MAX_WEIGHT
+    integers = _compensate(smoothed / scales, covariance * np.outer(gain, gain))
+    return Rounded(moments.mean().astype(np.float32), gain.astype(np.float32), integers, scales)
+
+
+def _compensate(weight: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Round the loudest input's row first, and let the rows still to come make up for each error."""
+    order = np.argsort(-np.diag(covariance))
+    covariance = covariance[np.ix_(order, order)]
+    covariance[np.diag_indices(len(order))] += DAMPING * np.diag(covariance).mean() + 1e-12
+    # covariance = U D Uᵀ with U unit upper triangular; column i says how row i absorbs the earlier rows' errors.
+    upper = linalg.cholesky(covariance[::-1, ::-1], lower=True)[::-1, ::-1]
+    absorbs = np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)
+    weight = weight[order]
+    errors, integers = np.zeros_like(weight), np.zeros(weight.shape, np.int8)
+    for start in range(0, len(order), BLOCK):
+        targets = weight[start : start + BLOCK] + absorbs[start : start + BLOCK, :start] @ errors[:start]
+        for row, target in enumerate(targets, start):
+            rounded = np.clip(np.rint(target + absorbs[row, start:row] @ errors[start:row]), -MAX_WEIGHT, MAX_WEIGHT)
+            errors[row], integers[order[row]] = weight[row] - rounded, rounded
+    return integers
