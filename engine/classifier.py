@@ -1,0 +1,66 @@
+"""The Python API."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from engine import jobs
+from engine.chunks import cut
+from engine.labeller import Labeller
+from engine.settings import FileOptions, Settings, TaskOptions
+from engine.streaming import label
+from engine.tally import Tally
+from engine.task import Task
+from engine.task_file import find_task
+from export.errors import UsageError
+
+
+class Classifier:
+    """A task and a loaded model.
+
+    `task` is a Task, a task file's path, or None for the task saved in the model's folder.
+    `settings` are the options of `engine classify` as keywords, such as model=, device= and long_text=.
+    """
+
+    def __init__(self, task: Task | str | Path | None = None, **settings: Any) -> None:
+        checked = Settings(**settings)
+        found = task if isinstance(task, Task) else find_task(TaskOptions(task=task), checked.model, None)  # type: ignore[arg-type]
+        if found is None:
+            raise UsageError("There is no task. Pass one, such as Task.from_labels(['health', 'defense']).")
+        self.task = found
+        self._labeller = Labeller(found, checked)
+        self._labeller.scorer  # noqa: B018  (load now, so that a wrong model fails here)
+
+    def classify(self, rows: Any) -> pa.Table:
+        """`rows` are strings, or a table from Arrow, pandas, Polars or the like. Returns them with their results."""
+        table = as_table(rows, self._labeller.settings.text_column or "text")
+        return labelled(self._labeller, table.schema, table.to_batches()).read_all()
+
+    def stream(self, reader: Any) -> pa.RecordBatchReader:
+        """Like `classify`, a batch at a time and in bounded memory. `reader` is any Arrow stream."""
+        reader = pa.RecordBatchReader.from_stream(reader)
+        return labelled(self._labeller, reader.schema, reader)
+
+    def classify_file(self, input: str | Path, output: str | Path | None = None, **options: Any) -> dict[str, Any]:
+        """Does what `engine classify` does, and returns the run's summary. `options` such as overwrite=True."""
+        return jobs.classify_file(self._labeller, input, output, FileOptions(**options))
+
+
+def labelled(labeller: Labeller, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.RecordBatchReader:
+    chunks, output = cut(batches, labeller.renderer(schema), labeller.pace()), labeller.output_schema(schema)
+    return pa.RecordBatchReader.from_batches(output, label(chunks, labeller.results, output, Tally(labeller.task)))
+
+
+def as_table(rows: Any, text_column: str) -> pa.Table:
+    try:
+        if isinstance(rows, dict) or hasattr(rows, "columns") or hasattr(rows, "schema"):
+            return pa.table(rows)
+        if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc"):
+            return pa.table({text_column: pa.chunked_array(rows)})
+        rows = [rows] if isinstance(rows, str) else rows if hasattr(rows, "__array__") else list(rows)
+        texts = pa.array(rows, from_pandas=True) if len(rows) else pa.array([], pa.string())
+        return pa.Table.from_struct_array(texts) if pa.types.is_struct(texts.type) else pa.table({text_column: texts})
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
+        raise UsageError(f"Expected strings or a table that Arrow can read: {error}") from error

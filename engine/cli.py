@@ -1,0 +1,94 @@
+"""The `engine` command. Each subcommand imports what it needs when it runs, so that help is quick."""
+
+import logging
+import os
+import sqlite3
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.flags import with_flags
+from engine.settings import ExportOptions, FileOptions, Settings, TaskOptions
+from export.errors import UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("nli-engine"))
+        raise typer.Exit
+
+
+@app.callback()
+def _engine(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Classify large corpora with an NLI model."""
+
+
+@app.command()
+@with_flags
+def classify(
+    input: Annotated[str, typer.Argument(help="A file, folder, glob or URI; - for standard input.")],
+    task_options: TaskOptions,
+    settings: Settings,
+    files: FileOptions,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", help=".parquet, .csv or .jsonl; - for standard output. Default: <stem>.classified.parquet"
+        ),
+    ] = None,
+) -> None:
+    """Label a corpus."""
+    from engine.jobs import classify_file
+    from engine.labeller import Labeller
+    from engine.task_file import find_task
+
+    task = find_task(task_options, settings.model, input)
+    if task is None:
+        raise UsageError("There is no task. Give --labels a,b,c or --task FILE, or put a task.yaml beside the input.")
+    if files.summary and task_options.task and files.summary.resolve() == task_options.task.resolve():
+        raise UsageError(f"--summary would replace the task file {files.summary}. Give it a path of its own.")
+    classify_file(Labeller(task, settings), input, output, files)
+
+
+@app.command()
+@with_flags
+def export(
+    model: Annotated[str, typer.Argument(help="A Hugging Face id, or a checkpoint's folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.", metavar="DIR")],
+    task_options: TaskOptions,
+    options: ExportOptions,
+) -> None:
+    """Convert a checkpoint to a model folder that runs offline."""
+    from engine.exporting import export_model
+    from engine.task_file import find_task
+
+    export_model(output=output, task=find_task(task_options, model, None), **asdict(options))
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar swaps the stream
+
+
+def main() -> None:
+    log = logging.getLogger("engine")
+    log.handlers = [_Messages()]
+    log.setLevel(logging.INFO)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="engine")
+    except (UsageError, OSError, sqlite3.Error, FloatingPointError, MemoryError) as error:
+        log.error("Error: %s", str(error) or "out of memory. Try fewer --threads.")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

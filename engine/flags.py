@@ -1,0 +1,38 @@
+"""Gives a command one flag for each field of its option objects."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """A field that the command also takes as a parameter of its own gets that parameter's value."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: item.annotation for name, item in parameters.items() if is_dataclass(item.annotation)
+    }
+    own = {name: item.replace(kind=item.KEYWORD_ONLY) for name, item in parameters.items() if name not in groups}
+    flags = dict(own)
+    for group in groups.values():
+        for item in fields(group):
+            names = [f"--{item.name.replace('_', '-')}"] if item.default is False else []
+            flag = typer.Option(*names, **item.metadata)
+            parameter = inspect.Parameter(
+                item.name, inspect.Parameter.KEYWORD_ONLY, default=item.default, annotation=Annotated[item.type, flag]
+            )
+            flags.setdefault(item.name, parameter)
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        built = {
+            name: group(**{item.name: values[item.name] for item in fields(group)}) for name, group in groups.items()
+        }
+        command(**{name: values[name] for name in own}, **built)
+
+    run.__signature__ = inspect.Signature(list(flags.values()))  # type: ignore[attr-defined]
+    run.__annotations__ = {name: item.annotation for name, item in flags.items()}
+    return run

@@ -1,0 +1,112 @@
+"""Resolves a model's name to a folder, converting it on first use, and loads it."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from engine.devices import Device, cpu_count
+from engine.entailment import find_outputs
+from engine.runner import Runner
+from engine.samples import Sample, shipped_sample
+from engine.scoring import Arranger, Scorer
+from engine.settings import DEFAULT_MODEL, ModelSettings, Settings
+from engine.task import Task
+from engine.tokens import Tokenizer
+from export.check import check
+from export.checkpoint import fetch
+from export.errors import UsageError
+from export.folder import ModelFolder, Precision, is_runnable, open_folder
+from export.store import cached, entry_path
+
+log = logging.getLogger(__name__)
+
+
+def model_of(settings: ModelSettings, task: Task | None) -> dict[str, str | None]:
+    """The model and revision to use. A task's revision goes only with the task's model."""
+    model = (task and task.model) or DEFAULT_MODEL
+    if settings.model not in (None, model):
+        return {"model": settings.model, "revision": settings.revision}
+    return {"model": model, "revision": settings.revision or (task.revision if task else None)}
+
+
+def load_scorer(settings: Settings, device: Device) -> Scorer:
+    if settings.precision == "int8" and device.is_gpu:
+        raise UsageError("--precision int8 is for CPUs. Leave it out, or add --device cpu.")
+    folder = resolve(settings, "fp16" if device.is_gpu else "fp32")
+    outputs = find_outputs(folder.manifest, settings)
+    with ThreadPoolExecutor(1) as pool:
+        runner = pool.submit(Runner, folder, device)
+        arranger = Arranger(
+            folder.manifest, Tokenizer(folder), settings.layout or "pair", settings.long_text == "truncate"
+        )
+        return Scorer(arranger, runner.result(), *outputs)
+
+
+def resolve(settings: ModelSettings, default: Precision = "fp32") -> ModelFolder:
+    """The model's folder. `default` is a checkpoint's precision; an exported folder has its own."""
+    model = settings.model or DEFAULT_MODEL
+    if is_runnable(Path(model)):
+        exact = open_folder(Path(model))
+        precision = settings.precision or exact.manifest.precision
+        if precision == exact.manifest.precision:
+            return exact
+        if (exact.manifest.precision, precision) != ("fp32", "int8"):
+            raise UsageError(
+                f"{model} was exported in {exact.manifest.precision}. Export its checkpoint again in {precision}."
+            )
+    else:
+        exact = converted(model, settings.revision)
+        precision = settings.precision or default
+    if precision == "fp32":
+        return exact
+    find_outputs(exact.manifest, settings)  # refuse before the slow part
+    threads = settings.threads or cpu_count()
+    if precision == "int8":
+        return _derived(exact, precision, lambda target: to_int8(exact, target, shipped_sample(), threads))
+    return _derived(exact, precision, lambda target: _to_fp16(model, exact, target, threads))
+
+
+def converted(model: str, revision: str | None, *, embeds: bool = False) -> ModelFolder:
+    """A checkpoint's fp32 folder in the cache."""
+
+    def build(target: Path) -> ModelFolder:
+        from export.convert import convert
+
+        checkpoint = fetch(model, revision)
+        log.info("Converting %s. This happens once.", model)
+        if model == DEFAULT_MODEL:
+            log.info("Part of its training data is for non-commercial use only; that of %s-c is not.", model)
+        return convert(checkpoint, target, embeds=embeds)
+
+    return cached(entry_path(model, revision, "embedding" if embeds else "fp32"), build)
+
+
+def to_int8(exact: ModelFolder, target: Path, sample: Sample, threads: int) -> ModelFolder:
+    from export.quantize import quantize
+
+    if not exact.manifest.own_graph or exact.manifest.precision != "fp32":
+        raise UsageError(
+            f"{exact.manifest.source} cannot be converted to int8: that takes a DeBERTa-v2/v3, BERT, DistilBERT, RoBERTa "
+            "or XLM-R checkpoint, or its fp32 folder from `engine export`."
+        )
+    log.info("Fitting %s to int8 on %s text. This takes a minute or two.", exact.manifest.source, sample.name)
+    tokenizer = Tokenizer(exact)
+    folder = quantize(exact, target, sample.to_fit(exact, tokenizer), threads)
+    return check(folder, exact, sample.to_check(exact, tokenizer), sample.name, threads)
+
+
+def _to_fp16(model: str, exact: ModelFolder, target: Path, threads: int) -> ModelFolder:
+    from export.convert import convert
+
+    log.info("Converting %s to fp16 and checking it. This happens once.", model)
+    folder, sample = convert(fetch(model, exact.manifest.revision), target, half=True), shipped_sample()
+    return check(folder, exact, sample.to_check(exact, Tokenizer(exact)), sample.name, threads)
+
+
+def _derived(exact: ModelFolder, precision: Precision, build: Callable[[Path], ModelFolder]) -> ModelFolder:
+    """Stored by the content of the fp32 folder, which also lends it its description."""
+    folder = cached(entry_path(exact.manifest.fingerprint, None, precision), build)
+    own = {name: getattr(folder.manifest, name) for name in ("precision", "check", "fingerprint", "files")}
+    return ModelFolder(folder.path, replace(exact.manifest, **own))

@@ -1,0 +1,119 @@
+"""Turns rows into premises."""
+
+import re
+from enum import IntEnum
+from itertools import accumulate
+from string import Formatter
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from export.errors import UsageError
+
+MAX_CHARACTERS = 2_000_000
+_VISIBLE = re.compile(r"[^\s\u200b-\u200d\ufeff]")
+
+
+class Part(IntEnum):
+    TEMPLATE = 0
+    TEXT = 1
+    CONTEXT = 2
+
+
+class Premise(NamedTuple):
+    string: str
+    parts: tuple[tuple[int, int], ...] = ()  # where each Part ends, and which it is; none if all is text
+
+
+class Renderer:
+    """Checks the template against the input's columns once, then renders batches."""
+
+    def __init__(self, schema: pa.Schema, template: str | None, text_column: str | None) -> None:
+        self._parts: list[tuple[Part, str]] = []  # a literal, or a column's name
+        try:
+            pieces = list(Formatter().parse(template or "{text}"))
+        except ValueError as error:
+            raise UsageError(f"The premise {template!r} is not valid: {error}. Write a literal brace twice.") from error
+        slots = [slot for _, slot, _, _ in pieces if slot is not None]
+        if not slots:
+            raise UsageError(f"The premise {template!r} names no column. Put {{text}} where the text goes.")
+        text = find_text_column(schema, text_column) if "text" in slots or text_column else None
+        columns = {slot: text if text and slot == "text" else find_column(schema, slot) for slot in slots}
+        if text and text not in columns.values():
+            raise UsageError(f"The premise {template!r} does not use the text column {text!r}. Add {{text}} to it.")
+        for literal, slot, _, _ in pieces:
+            if literal:
+                self._parts.append((Part.TEMPLATE, literal))
+            if slot is not None:
+                self._parts.append((Part.TEXT if text in (None, columns[slot]) else Part.CONTEXT, columns[slot]))
+        self.text_columns = [name for part, name in self._parts if part is Part.TEXT]
+
+    def render(self, batch: pa.RecordBatch) -> list[Premise | str]:
+        """Each row's premise or, where there is nothing to score, the row's status."""
+        values = [[name] * len(batch) if part is Part.TEMPLATE else _strings(batch, name) for part, name in self._parts]
+        if len(values) == 1:
+            return [_unscored(text, text) or Premise(text) for text in values[0]]
+        kinds = [part.value for part, _ in self._parts]
+        texts = [index for index, part in enumerate(kinds) if part == Part.TEXT]
+        rendered: list[Premise | str] = []
+        for row in zip(*values, strict=True):
+            string, parts = "".join(row), tuple(zip(accumulate(map(len, row)), kinds, strict=True))
+            rendered.append(_unscored("".join(row[index] for index in texts), string) or Premise(string, parts))
+        return rendered
+
+
+def find_column(schema: pa.Schema, name: str) -> str:
+    """The column called `name`; failing that, the one that differs only in case or outer spaces."""
+    found = _named(schema, name)
+    if len(found) != 1:
+        problem = f"{len(found)} columns called" if found else "no column"
+        raise UsageError(f"The input has {problem} {name!r}. Its columns are: {_listing(schema.names)}.")
+    return found[0]
+
+
+def find_text_column(schema: pa.Schema, name: str | None) -> str:
+    if name is None and not _named(schema, "text"):
+        candidates = [column.name for column in schema if _is_text(column.type)]
+        if len(candidates) != 1:
+            raise UsageError(
+                f"The input has no column 'text'. Name the one to classify with --text-column: {_listing(schema.names)}."
+            )
+        return candidates[0]
+    column = schema.field(find_column(schema, name or "text"))
+    if not (_is_text(column.type) or column.type in (pa.null(), pa.binary(), pa.large_binary())):
+        raise UsageError(
+            f"The column {column.name!r} holds {column.type}, not text. Choose another with --text-column."
+        )
+    return column.name
+
+
+def _named(schema: pa.Schema, name: str) -> list[str]:
+    exact = [column for column in schema.names if column == name]
+    return exact or [column for column in schema.names if column.strip().casefold() == name.strip().casefold()]
+
+
+def _listing(names: list[str]) -> str:
+    return ", ".join(repr(name[:60]) for name in names[:30]) + (", …" if len(names) > 30 else "")
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+    )
+
+
+def _strings(batch: pa.RecordBatch, name: str) -> list[str]:
+    column = batch.column(name)
+    try:
+        values = (column if _is_text(column.type) else column.cast(pa.large_string())).to_pylist()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError) as error:
+        raise UsageError(f"The column {name!r} ({column.type}) cannot be read as UTF-8 text: {error}") from error
+    return [value or "" for value in values]
+
+
+def _unscored(text: str, premise: str) -> str | None:
+    if len(premise) > MAX_CHARACTERS:
+        return "too_long"
+    return None if _VISIBLE.search(text) else "empty"

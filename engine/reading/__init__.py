@@ -1,0 +1,1 @@
+"""The one reader: any supported input becomes Arrow batches with one schema."""

@@ -1,0 +1,110 @@
+"""The one scoring function. Everything else only chooses which pairs it is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from engine import windows
+from engine.layout import Hypotheses, Sequences
+from engine.premises import Premise
+from engine.runner import Meter, Runner
+from engine.settings import Layout
+from engine.tokens import Tokenizer, Tokens
+from export.errors import UsageError
+from export.folder import Manifest
+
+MIN_ROOM = 8  # tokens that a hypothesis must leave for the text
+
+LOGITS = np.dtype([("entailment", "<f4"), ("margin", "<f4"), ("truncated", "?")])
+"""A pair's result, NaN if unscored. Over a long text's windows, `entailment` is the mean by length, and
+`margin` (entailment minus contradiction) is the highest."""
+
+
+def unscored(premises: int, hypotheses: int) -> np.ndarray:
+    return np.full((premises, hypotheses), np.array((np.nan, np.nan, False), LOGITS))
+
+
+@dataclass
+class Premises:
+    """Distinct premises. Each is tokenized when it is first scored, and only then."""
+
+    items: Sequence[Premise]
+    _tokens: dict[int, Tokens] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def tokens(self, rows: list[int], tokenizer: Tokenizer) -> list[Tokens]:
+        if new := [row for row in rows if row not in self._tokens]:
+            self._tokens.update(zip(new, tokenizer.encode([self.items[row] for row in new]), strict=True))
+        return [self._tokens[row] for row in rows]
+
+
+class Arranger:
+    """Turns the pairs wanted into sequences."""
+
+    def __init__(self, manifest: Manifest, tokenizer: Tokenizer, layout: Layout, truncate: bool) -> None:
+        if layout == "shared" and not manifest.shared_layout:
+            raise UsageError(f"{manifest.source} runs only in the pair layout. Leave out --layout shared.")
+        self.manifest, self.tokenizer, self.layout, self.truncate = manifest, tokenizer, layout, truncate
+        self.prepare = lru_cache(maxsize=16)(self._prepare)
+
+    def arrange(
+        self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray
+    ) -> tuple[Sequences, windows.Windows]:
+        """Pairs are numbered in the order of `wanted.nonzero()`."""
+        prepared = self.prepare(hypotheses)
+        rows = np.flatnonzero(wanted.any(1))
+        premise, hypothesis = wanted[rows].nonzero()
+        tokens = premises.tokens(rows.tolist(), self.tokenizer)
+        # Truncated pairs use every token, as the transformers pipeline does.
+        exact_room = self.truncate and self.layout == "pair"
+        fitted = windows.fit(
+            tokens, premise, self._room(prepared)[hypothesis], truncate=self.truncate, exact_room=exact_room
+        )
+        return Sequences(fitted.tokens, prepared, fitted.window, hypothesis[fitted.pair]), fitted
+
+    def _room(self, prepared: Hypotheses) -> np.ndarray:
+        return self.manifest.max_tokens - self.tokenizer.frame.size - prepared.lengths
+
+    def _prepare(self, hypotheses: tuple[str, ...]) -> Hypotheses:
+        tokens = [item.ids for item in self.tokenizer.encode([Premise(hypothesis) for hypothesis in hypotheses])]
+        prepared = Hypotheses(tokens, self.tokenizer.frame, self.layout)
+        if self._room(prepared).min() < MIN_ROOM:
+            longest = prepared.lengths.argmax()
+            raise UsageError(
+                f"The hypothesis {hypotheses[longest][:60]!r}… is too long: its {prepared.lengths[longest]} tokens leave "
+                f"no room for the text in the model's window of {self.manifest.max_tokens}. Shorten it."
+            )
+        return prepared
+
+
+@dataclass(frozen=True)
+class Scorer:
+    arranger: Arranger
+    runner: Runner
+    entailment: int
+    contradiction: int | None
+
+    def score(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        """`wanted` is [premises, hypotheses] of bool; the result has that shape, and holds LOGITS."""
+        result = unscored(*wanted.shape)
+        if wanted.any():
+            result[wanted] = self._compute(premises, hypotheses, wanted, meter)
+        return result
+
+    def _compute(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted)
+        outputs = self.runner.run(sequences, meter)
+        entailment = outputs[:, self.entailment]
+        margin = entailment - (np.nan if self.contradiction is None else outputs[:, self.contradiction])
+        weight = np.array([max(len(ids), 1) for ids in fitted.tokens], np.float64)[fitted.window]
+        starts = np.flatnonzero(np.diff(fitted.pair, prepend=-1))
+        logits = np.empty(len(starts), LOGITS)
+        logits["entailment"] = np.add.reduceat(entailment * weight, starts) / np.add.reduceat(weight, starts)
+        logits["margin"] = np.maximum.reduceat(margin, starts)
+        logits["truncated"] = fitted.truncated
+        meter.pairs += len(logits)
+        return logits

@@ -1,0 +1,107 @@
+"""Every option, defined once. A field is both a keyword in Python and a flag on the command line."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from export.errors import UsageError
+
+DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+DEFAULT_TEMPLATE = "This text is about {}."
+
+Layout = Literal["pair", "shared"]
+Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "txt", "xlsx"]
+
+
+def option(default: Any, help: str, metavar: str | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "metavar": metavar})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Gives Python callers the checks and conversions that the command line makes."""
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value, kinds = getattr(self, item.name), (item.type, *get_args(item.type))
+            choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+            if choices and value != item.default and value not in choices:
+                raise UsageError(f"{item.name} is {value!r}; it must be one of {', '.join(choices)}.")
+            if value is not None and Path in kinds:
+                object.__setattr__(self, item.name, Path(value).expanduser())
+            elif isinstance(value, Path):
+                object.__setattr__(self, item.name, str(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions(Options):
+    """Where the task comes from."""
+
+    task: Path | None = option(None, "A task file: YAML, or a table with label and hypothesis columns.", "FILE")
+    labels: str | None = option(None, "Label names, separated by commas.", "A,B,C")
+    template: str | None = option(None, f'Turns a label into its hypothesis. Default: "{DEFAULT_TEMPLATE}"')
+    multi_label: bool | None = option(None, "A text may have any number of labels.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(Options):
+    """Which model runs."""
+
+    model: str | None = option(None, f"A Hugging Face id or a folder. Default: {DEFAULT_MODEL}", "ID|DIR")
+    revision: str | None = option(None, "The model's branch, tag or commit.")
+    precision: Literal["fp32", "fp16", "int8"] | None = option(None, "Default: fp32, or fp16 when scoring on a GPU.")
+    entailment_label: str | None = option(
+        None, "The model's output that means entailment, if its name does not say.", "NAME"
+    )
+    contradiction_label: str | None = option(None, "The output that means contradiction, likewise.", "NAME")
+    threads: int | None = option(None, "CPU cores to use. Default: all that this process may use.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threads is not None and self.threads < 1:
+            raise UsageError(f"--threads is {self.threads}; it must be 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ModelSettings):
+    """How texts are found, scored and written."""
+
+    device: str = option("auto", "auto, cpu, cuda, or one card such as cuda:1.")
+    layout: Layout | None = option(None, "pair is exact. shared reads each text once for all labels.")
+    long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
+    text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
+    prefix: str = option("", "Put before the names of the new columns.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(Options):
+    """How an input is read."""
+
+    format: Format | None = option(None, "The input's format, if its name does not say.")
+    encoding: str = option("utf-8", "Of CSV, TSV, JSON Lines and plain text, such as cp1252 or utf-16.")
+    quotes: bool = option(True, 'Whether " encloses a cell in CSV and TSV.')
+    sheet: str | None = option(None, "Of a workbook. Default: the one that has the text column.", "NAME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(ReadOptions):
+    """How a run reads its input and writes its output."""
+
+    overwrite: bool = option(False, "Replace an existing output.")
+    summary: Path | None = option(None, "Write the run's record as JSON.", "FILE")
+    escape_formulas: bool = option(True, "In CSV, put ' before text that a spreadsheet would run as a formula.")
+    shard: str | None = option(
+        None, "Do only share I of N, counting from 0, and write OUTPUT/part-I-of-N.parquet.", "I/N"
+    )
+    ray: str | None = option(None, "Run on Ray, and write a folder of Parquet parts.", "local|ADDRESS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(ModelSettings, ReadOptions):
+    """How a model folder is made."""
+
+    calibrate: str | None = option(
+        None, "Fit int8 to this corpus instead of the text that ships with the engine.", "FILE"
+    )
+    text_column: str | None = option(None, "Of that corpus.", "NAME")
+    overwrite: bool = option(False, "Replace the model in an existing model folder.")

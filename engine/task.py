@@ -1,0 +1,102 @@
+"""A task: the labels, their hypotheses, and how scores become predictions."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+from engine.settings import DEFAULT_TEMPLATE
+from export.errors import UsageError
+
+MAX_LABELS = 10_000
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    hypothesis: str
+    threshold: float | None = None
+    alternatives: tuple[str, ...] = ()
+    group: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.name.strip():
+            raise UsageError("A label has no name. Name it or remove it.")
+        if not self.hypothesis.strip():
+            raise UsageError(f"The label {self.name!r} has a blank hypothesis.")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise UsageError(f"The threshold of {self.name!r} is {self.threshold}; it must lie between 0 and 1.")
+
+
+@dataclass(frozen=True)
+class Task:
+    labels: tuple[Label, ...]
+    multi_label: bool = False
+    none_label: str | None = None
+    premise: str | None = None
+    model: str | None = None
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", tuple(self.labels))
+        object.__setattr__(self, "multi_label", self.multi_label or len(self.labels) == 1)
+        if not self.labels:
+            raise UsageError("The task has no labels. Give at least one.")
+        if len(self.labels) > MAX_LABELS:
+            raise UsageError(f"The task has {len(self.labels):,} labels, and the limit is {MAX_LABELS:,}. Split it.")
+        name, count = Counter([*self.names, self.none_label]).most_common(1)[0]
+        if count > 1:
+            raise UsageError(f"The label {name!r} appears twice (a none_label counts). Remove the duplicate.")
+        has_threshold = any(label.threshold is not None for label in self.labels)
+        if not self.multi_label and (has_threshold or self.none_label is not None):
+            key = "threshold" if has_threshold else "none_label"
+            raise UsageError(f"{key} belongs to multi-label tasks. Remove it, or set multi_label: true.")
+
+    @classmethod
+    def from_labels(
+        cls, labels: Iterable[str] | Mapping[str, str], template: str = DEFAULT_TEMPLATE, **fields: Any
+    ) -> "Task":
+        """`labels` are names (one string: separated by commas), or a mapping from name to hypothesis."""
+        if isinstance(labels, Mapping):
+            return cls(tuple(Label(str(name), hypothesis) for name, hypothesis in labels.items()), **fields)
+        if isinstance(labels, str):
+            labels = [name.strip() for name in labels.split(",") if name.strip()]
+        return cls(tuple(Label(name, fill_template(template, name)) for name in map(str, labels)), **fields)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Task":
+        from engine.task_file import read_task
+
+        return read_task(Path(path))
+
+    @property
+    def names(self) -> list[str]:
+        return [label.name for label in self.labels]
+
+    @property
+    def hypotheses(self) -> tuple[str, ...]:
+        return tuple(label.hypothesis for label in self.labels)
+
+    @property
+    def thresholds(self) -> list[float]:
+        return [DEFAULT_THRESHOLD if label.threshold is None else label.threshold for label in self.labels]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The task as a task file spells it."""
+        fields = asdict(
+            self, dict_factory=lambda items: {key: value for key, value in items if value not in (None, ())}
+        )
+        return fields | {"labels": {label.pop("name"): label for label in fields["labels"]}}
+
+
+def fill_template(template: str, name: str) -> str:
+    try:
+        slots = {slot for _, slot, _, _ in Formatter().parse(template) if slot is not None}
+        if slots in ({""}, {"0"}, {"label"}):
+            return template.format(name, label=name)
+    except (ValueError, IndexError):
+        pass
+    raise UsageError(f"The template {template!r} needs one {{}} where the label goes, as in {DEFAULT_TEMPLATE!r}.")

@@ -1,0 +1,148 @@
+"""Finds, reads and writes task files."""
+
+import logging
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from engine.reading.inputs import open_input
+from engine.reading.locate import split_name
+from engine.settings import DEFAULT_TEMPLATE, ReadOptions, TaskOptions
+from engine.task import Label, Task, fill_template
+from export.errors import UsageError
+from export.folder import TASK
+
+log = logging.getLogger(__name__)
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            raise ValueError(f"expected keys and values, such as `{next(iter(cls.model_fields))}:`")
+        for key in fields:
+            if key not in cls.model_fields:
+                nearest = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)[0]
+                raise ValueError(f"unknown key {key!r}; did you mean {nearest!r}?")
+        return {key: value for key, value in fields.items() if value != ""}
+
+
+class _LabelSection(_Section):
+    hypothesis: str | None = None
+    alternatives: Texts = ()
+    threshold: float | None = None
+    group: str | None = None
+
+
+def _by_name(labels: Any) -> Any:
+    if isinstance(labels, list):
+        if not all(isinstance(name, str) for name in labels):
+            raise ValueError("a list holds names only; write `name: hypothesis` lines without the dash")
+        Task.from_labels(labels)  # finds duplicates before the mapping hides them
+        return {name: {} for name in labels}
+    if not isinstance(labels, dict):
+        raise ValueError("expected a list of names, or one `name: hypothesis` a line")
+    return {name: {"hypothesis": entry} if isinstance(entry, str) else entry for name, entry in labels.items()}
+
+
+class _TaskFile(_Section):
+    labels: Annotated[dict[str, _LabelSection], BeforeValidator(_by_name)] = {}
+    template: Texts = ()
+    multi_label: bool = False
+    none_label: str | None = None
+    premise: str | None = None
+    model: str | None = None
+    revision: str | None = None
+    format: Literal["1"] = "1"
+
+
+def find_task(options: TaskOptions, model: str | None, input: str | Path | None) -> Task | None:
+    """The task that the options name, else the one saved with the model, else the one beside the input."""
+    if options.task and options.labels is not None:
+        raise UsageError("--task and --labels both name a task. Give one of them.")
+    if options.labels is not None:
+        template = DEFAULT_TEMPLATE if options.template is None else options.template
+        return Task.from_labels(options.labels, template, multi_label=bool(options.multi_label))
+    if options.task:
+        return read_task(options.task, options)
+    for folder in (model and Path(model), input and Path(input).parent):
+        if folder and (folder / TASK).is_file():
+            log.info("Using the task in %s", folder / TASK)
+            return read_task(folder / TASK, options)
+    return None
+
+
+def read_task(path: Path, options: TaskOptions = TaskOptions()) -> Task:
+    """`options` win over the file."""
+    codebook = _codebook(path) if split_name(path.name)[1] not in (None, "jsonl", "txt") else None
+    try:
+        # The base loader leaves every value as typed, so `no` and `007` stay names.
+        fields = codebook or YAML(typ="base").load(path.read_bytes())
+        return _task(_TaskFile.model_validate(fields or {}), options, path.parent)
+    except OSError as error:
+        raise UsageError(f"Cannot read the task file {path}: {error.strerror}.") from error
+    except YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML: {_yaml_problem(error)}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"{part}: " for part in first["loc"])
+        raise UsageError(f"{path}: {place}{first['msg'].removeprefix('Value error, ')}") from error
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def write_task(task: Task, path: Path) -> None:
+    YAML().dump({"format": 1, **task.to_dict()}, path)
+
+
+def _codebook(path: Path) -> dict[str, Any]:
+    """A table with one label a row, as the fields of a task file."""
+    with open_input(path, ReadOptions(), "label") as source:
+        columns = {name.strip().casefold(): name for name in source.schema.names}
+        if not {"label", "hypothesis"} <= set(columns):
+            raise UsageError(
+                f"The codebook {path} needs the columns label and hypothesis; it has {', '.join(columns)}."
+            )
+        keys = [key for key in ("label", "hypothesis", "threshold", "group") if key in columns]
+        rows = [row for batch in source.batches() for row in batch.to_pylist()]
+    entries = [
+        {key: "" if row[columns[key]] is None else str(row[columns[key]]).strip() for key in keys} for row in rows
+    ]
+    entries = [entry for entry in entries if any(entry.values())]
+    Task(tuple(Label(entry["label"], entry["hypothesis"]) for entry in entries))  # finds blanks and duplicates
+    return {"labels": {entry.pop("label"): entry for entry in entries}}
+
+
+def _task(file: _TaskFile, options: TaskOptions, folder: Path) -> Task:
+    template, *other_templates = file.template or [DEFAULT_TEMPLATE]
+    labels = []
+    for name, entry in file.labels.items():
+        label = Label(
+            name, entry.hypothesis or fill_template(template, name), entry.threshold, entry.alternatives, entry.group
+        )
+        if entry.hypothesis is None:
+            label = replace(
+                label, alternatives=(*label.alternatives, *(fill_template(t, name) for t in other_templates))
+            )
+        labels.append(
+            label if options.template is None else replace(label, hypothesis=fill_template(options.template, name))
+        )
+    multi_label = file.multi_label if options.multi_label is None else options.multi_label
+    model = str(folder / file.model) if file.model and (folder / file.model).is_dir() else file.model
+    return Task(tuple(labels), multi_label, file.none_label, file.premise, model, file.revision)
+
+
+def _yaml_problem(error: YAMLError) -> str:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return f"{str(error).splitlines()[0]}. Save it as UTF-8."
+    return f"line {mark.line + 1}: {getattr(error, 'problem', '')}. Indent with spaces, and quote text that holds : # {{ or [."
