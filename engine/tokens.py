@@ -65,9 +65,7 @@ class Tokenizer:
     def encode(self, premises: Sequence[Premise]) -> list[Tokens]:
         calls = np.cumsum([len(premise.string) for premise in premises]) // CHARACTERS_A_CALL
         edges = [0, *(np.flatnonzero(np.diff(calls)) + 1), len(premises)]
-        return [
-            tokens for start, end in pairwise(edges) for tokens in self._encode(premises[start:end])
-        ]
+        return [tokens for start, end in pairwise(edges) for tokens in self._encode(premises[start:end])]
 
     def _encode(self, premises: Sequence[Premise]) -> list[Tokens]:
         needs_offsets = any(premise.parts for premise in premises)

@@ -41,10 +41,10 @@ def trace(checkpoint: Checkpoint, target: Path, *, half: bool) -> None:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 Logits().eval(),
-                (example,),
+                kwargs={"inputs": example},
                 input_names=list(example),
                 output_names=["logits"],
-                dynamic_shapes=(shapes,),
+                dynamic_shapes={"inputs": shapes},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

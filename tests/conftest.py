@@ -1,0 +1,71 @@
+import logging
+import subprocess
+import sys
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import engine.cli  # before ONNX Runtime is imported, so that its telemetry is off
+import tiny
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def model_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NLI_ENGINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # the tolerances here are fp32's
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """family -> the folder of a tiny checkpoint."""
+    return cache(lambda family: tiny.make_checkpoint(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def model(checkpoint):
+    return checkpoint("deberta-v3")
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch, tmp_path):
+    """Runs the command in this process, from the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["engine", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            engine.cli.main()
+        out, err = capfd.readouterr()
+        return SimpleNamespace(status=stop.value.code or 0, out=out, err=err)
+
+    yield run
+    logging.getLogger("engine").handlers.clear()
+
+
+@pytest.fixture
+def classify(cli, model):
+    return lambda *arguments: cli("classify", "--model", model, "--labels", "zoo,bank", *arguments)
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts the command in a process of its own."""
+    started = []
+
+    def start(*arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": tmp_path}
+        started.append(subprocess.Popen([sys.executable, "-m", "engine", *map(str, arguments)], **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

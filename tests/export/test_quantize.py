@@ -1,0 +1,94 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tiny
+from engine import Classifier, Task, UsageError, export_model
+from engine.models import converted
+from engine.samples import shipped_sample
+from engine.tokens import Tokenizer
+from export import rounding
+from export.rounding import Moments, round_weight
+
+TASK = Task.from_labels(["money", "sport", "war"])
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_conversions_stay_close_and_record_their_error(checkpoint, tmp_path, family, precision):
+    folder = export_model(checkpoint(family), tmp_path / "made", precision=precision)
+    exact, close = (
+        tiny.scores(Classifier(TASK, model=m).classify(tiny.TEXTS)) for m in (checkpoint(family), folder.path)
+    )
+    assert 0 < np.abs(exact - close).mean() < 0.1 * exact.std()
+    check = json.loads((folder.path / "engine-model.json").read_text())["check"]
+    assert set(check) == {"text", "pair"} | ({"shared"} if family != "deberta-conv" else set())
+    assert 0 < check["pair"]["mean_logit_error"] < check["pair"]["max_logit_error"]
+
+
+@pytest.mark.parametrize("layout", ["pair", "shared"])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_row_does_not_depend_on_its_batch(model, precision, layout):
+    classifier = Classifier(TASK, model=model, precision=precision, layout=layout)
+    texts = ["Hi", " ".join(tiny.WORDS[:300]), *tiny.TEXTS[:20]]
+    alone = np.vstack([tiny.scores(classifier.classify(text)) for text in texts])
+    np.testing.assert_allclose(tiny.scores(classifier.classify(texts)), alone, atol=1e-6)
+
+
+def test_weights_cannot_saturate_without_vnni(model, tmp_path):
+    graph = onnx.load(export_model(model, tmp_path / "made", precision="int8").graph).graph
+    tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    weights = [tensors[node.input[1]] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
+    assert len(weights) == 6 + 2  # the last layer computes only keys and values for every token
+    assert all(2 * 255 * np.abs(weight.astype(int)).max() <= 32_767 for weight in weights)
+
+
+def test_a_damaged_conversion_is_refused(model, tmp_path, monkeypatch):
+    def damaged(weight, moments):
+        rounded = round_weight(weight, moments)
+        return replace(rounded, integers=-rounded.integers)
+
+    monkeypatch.setattr("export.quantize.round_weight", damaged)
+    monkeypatch.setenv("NLI_ENGINE_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(UsageError, match="int8 damages"):
+        export_model(model, tmp_path / "made", precision="int8")
+    assert not (tmp_path / "made").exists()
+    assert not list((tmp_path / "cache").glob("*/*-int8"))
+
+
+def test_calibrating_on_a_corpus(model, tmp_path, cli):
+    pq.write_table(pa.table({"text": tiny.corpus(200)}), tmp_path / "corpus.parquet")
+    assert "--precision int8" in cli("export", model, "-o", "own", "--calibrate", "corpus.parquet").err
+    run = cli("export", model, "-o", "own", "--precision", "int8", "--calibrate", "corpus.parquet")
+    assert "Mean logit error" in run.err
+    own = json.loads((tmp_path / "own" / "engine-model.json").read_text())
+    assert own["fingerprint"] != export_model(model, tmp_path / "shipped", precision="int8").manifest.fingerprint
+
+
+def test_the_check_reads_no_text_that_was_fitted(model):
+    folder = converted(str(model), None)
+    tokenizer, sample = Tokenizer(folder), shipped_sample()
+
+    def texts(feeds):
+        return {tuple(ids[: list(ids).index(2)]) for feed in feeds for ids in feed["input_ids"]}
+
+    fitted, checked = texts(sample.to_fit(folder, tokenizer)), texts(sample.to_check(folder, tokenizer)["pair"])
+    assert len(checked) > 10
+    assert not fitted & checked
+
+
+def test_rounding_beats_rounding_to_nearest_on_correlated_inputs():
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(4000, 20)) @ random.normal(size=(20, 200)) + 3).astype(np.float32)
+    weight, moments = random.normal(size=(200, 30)).astype(np.float32), Moments(200)
+    moments.add(x[:2000])
+    rounded, unseen = round_weight(weight, moments), x[2000:]
+    ours = ((unseen - rounded.centre) * rounded.gain) @ rounded.integers * rounded.scales + rounded.centre @ weight
+    step = np.abs(weight).max(0) / rounding.MAX_WEIGHT
+    nearest = unseen @ (np.rint(weight / step) * step)
+    assert np.abs(ours - unseen @ weight).mean() < 0.5 * np.abs(nearest - unseen @ weight).mean()
