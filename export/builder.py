@@ -51,6 +51,12 @@ class Builder:
         self.nodes.append(helper.make_node(operator, inputs, [name], name, domain=domain, **attributes))
         return name
 
+    def distinct(self, values: str) -> tuple[str, str]:
+        """For a vector: where each distinct value first stands, and which of them each value is."""
+        name = f"{self._prefix}Unique_{len(self.nodes)}"
+        self.nodes.append(helper.make_node("Unique", [values], [name, f"{name}_first", f"{name}_which"], name))
+        return f"{name}_first", f"{name}_which"
+
     def cast(self, value: str, dtype: type) -> str:
         return self.op("Cast", value, to=_element_type(dtype))
 

@@ -16,6 +16,7 @@ from export.builder import Builder
 from export.relative import Lookup, RelativeBias
 from export.weights import Weights
 
+TYPES = "embeddings.token_type_embeddings.weight"
 MASKED = -30_000.0  # far below any score, and a sum with one still fits fp16
 
 
@@ -54,6 +55,8 @@ class _Encoder:
         self.by_sequence = graph.shape(self.batch, -1, model.width)
         self.mask = self.op("Where", self.attends, graph.floats(0), graph.floats(MASKED))
         self.relative = model.relative and RelativeBias(graph, model, model.relative, weights, self.positions)
+        # Then the first layer projects each distinct token once. A GPU has no kernel to find them.
+        self.embeds_by_id_alone = graph.dtype == np.float32 and not model.absolute_positions and TYPES not in weights
         self.everyone = self.queries(self.mask, self.positions)
 
     def logits(self) -> str:
@@ -81,7 +84,7 @@ class _Encoder:
         for index in range(self.model.layers):
             queries = last if index == self.model.layers - 1 else self.everyone
             layer = f"{self.model.names.layer}.{index}"
-            state = self.feed_forward(layer, self.attend(layer, state, queries))
+            state = self.feed_forward(layer, self.attend(layer, state, queries, index == 0))
             if index == 0 and self.model.convolution:
                 convolved = self.select(self.convolve(embedded, *self.model.convolution), queries)
                 state = self.norm(self.op("Add", state, convolved), "encoder.conv.LayerNorm")
@@ -96,20 +99,26 @@ class _Encoder:
         if self.model.absolute_positions:
             table = weights["embeddings.position_embeddings.weight"][self.model.position_offset :]
             state = op("Add", state, op("Gather", graph.floats(table), self.positions))
-        if "embeddings.token_type_embeddings.weight" in weights:
-            table = weights["embeddings.token_type_embeddings.weight"]
+        if TYPES in weights:
+            table = weights[TYPES]
             types = graph.input("token_type_ids", np.int64, "batch", "length") if len(table) > 1 else 0
             state = op("Add", state, op("Gather", graph.floats(table), types))
         return self.norm(op("Reshape", state, [-1, self.model.width]), "embeddings.LayerNorm")
 
-    def attend(self, layer: str, state: str, queries: _Queries) -> str:
+    def attend(self, layer: str, state: str, queries: _Queries, first: bool) -> str:
         op, names, model = self.op, self.model.names, self.model
         asking = self.select(state, queries)
         # Folded into the queries: scaling after the product would overflow fp16.
         scale = ((3 if self.relative else 1) * model.width / model.heads) ** -0.5
-        query = self.linear(asking, f"{layer}.{names.query}", scale)
-        key = self.linear(state, f"{layer}.{names.key}")
-        value = self.linear(state, f"{layer}.{names.value}")
+        scales = {f"{layer}.{names.query}": scale, f"{layer}.{names.key}": 1, f"{layer}.{names.value}": 1}
+        if first and self.embeds_by_id_alone and not queries.rows:
+            places, which = self.graph.distinct(op("Reshape", self.ids, [-1]))
+            distinct = op("Gather", state, places)
+            query, key, value = (op("Gather", self.linear(distinct, *item), which) for item in scales.items())
+        else:
+            query, key, value = (
+                self.linear(x, *item) for x, item in zip((asking, state, state), scales.items(), strict=True)
+            )
 
         scores_bias = queries.mask
         if self.relative and queries.lookup:

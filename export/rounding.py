@@ -25,37 +25,42 @@ class Moments:
         self._sum += x.sum(0, dtype=np.float64)
         self._products = linalg.blas.ssyrk(1, x.T, beta=1, c=self._products, overwrite_c=True)
 
+    @property
     def mean(self) -> np.ndarray:
         return self._sum / self.rows
 
+    @property
     def covariance(self) -> np.ndarray:
         products = self._products + np.triu(self._products, 1).T
-        covariance: np.ndarray = products / self.rows - np.outer(self.mean(), self.mean())
+        covariance: np.ndarray = products / self.rows - np.outer(self.mean, self.mean)
         return covariance
 
 
 @dataclass(frozen=True)
 class Rounded:
-    """x @ weight  ≈  ((x - centre) * gain) @ integers * scales + centre @ weight"""
+    """x @ weight  ≈  (x - centre) * gain @ integers * scales + shift"""
 
-    centre: np.ndarray  # [inputs]
-    gain: np.ndarray  # [inputs]
     integers: np.ndarray  # [inputs, outputs]
     scales: np.ndarray  # [outputs]
+    shift: np.ndarray  # [outputs]
 
 
-def round_weight(weight: np.ndarray, moments: Moments) -> Rounded:
-    """`weight` is [inputs, outputs]."""
-    covariance = moments.covariance()
-    # DeBERTa has a few channels far larger than the rest. Half of that imbalance moves into the weights.
+def smoothing_gain(weight: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """DeBERTa has a few channels far larger than the rest. This gain moves half of that imbalance into the weights."""
     spread = np.sqrt(np.maximum(np.diag(covariance), 0))
     spread = np.maximum(spread, 0.5 * np.median(spread) + 1e-8)  # a channel quiet in the sample may not stay so
-    size = np.sqrt(np.square(weight).mean(1)) + 1e-8
-    gain = np.sqrt(size / spread)
+    return np.sqrt((np.sqrt(np.square(weight).mean(1)) + 1e-8) / spread).astype(np.float32)
+
+
+def round_weight(
+    weight: np.ndarray, mean: np.ndarray, covariance: np.ndarray, centre: np.ndarray, gain: np.ndarray
+) -> Rounded:
+    """`weight` is [inputs, outputs]; `mean` and `covariance` describe x."""
     smoothed = (weight / gain[:, None]).astype(np.float32)
     scales = np.maximum(np.abs(smoothed).max(0), 1e-12) / MAX_WEIGHT
     integers = _compensate(smoothed / scales, covariance * np.outer(gain, gain))
-    return Rounded(moments.mean().astype(np.float32), gain.astype(np.float32), integers, scales)
+    shift = mean @ weight - (mean - centre) * gain @ integers * scales  # exact for the average row
+    return Rounded(integers, scales, shift.astype(np.float32))
 
 
 def _compensate(weight: np.ndarray, covariance: np.ndarray) -> np.ndarray:

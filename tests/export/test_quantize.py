@@ -44,13 +44,13 @@ def test_weights_cannot_saturate_without_vnni(model, tmp_path):
     graph = onnx.load(export_model(model, tmp_path / "made", precision="int8").graph).graph
     tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights = [tensors[node.input[1]] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
-    assert len(weights) == 6 + 2  # the last layer computes only keys and values for every token
+    assert len(weights) == 3 + 2  # of two layers: the first after its attention, and the keys and values of the last
     assert all(2 * 255 * np.abs(weight.astype(int)).max() <= 32_767 for weight in weights)
 
 
 def test_a_damaged_conversion_is_refused(model, tmp_path, monkeypatch):
-    def damaged(weight, moments):
-        rounded = round_weight(weight, moments)
+    def damaged(*arguments):
+        rounded = round_weight(*arguments)
         return replace(rounded, integers=-rounded.integers)
 
     monkeypatch.setattr("export.quantize.round_weight", damaged)
@@ -87,8 +87,9 @@ def test_rounding_beats_rounding_to_nearest_on_correlated_inputs():
     x = (random.normal(size=(4000, 20)) @ random.normal(size=(20, 200)) + 3).astype(np.float32)
     weight, moments = random.normal(size=(200, 30)).astype(np.float32), Moments(200)
     moments.add(x[:2000])
-    rounded, unseen = round_weight(weight, moments), x[2000:]
-    ours = ((unseen - rounded.centre) * rounded.gain) @ rounded.integers * rounded.scales + rounded.centre @ weight
+    centre, gain, unseen = moments.mean, rounding.smoothing_gain(weight, moments.covariance), x[2000:]
+    rounded = round_weight(weight, moments.mean, moments.covariance, centre, gain)
+    ours = (unseen - centre) * gain @ rounded.integers * rounded.scales + rounded.shift
     step = np.abs(weight).max(0) / rounding.MAX_WEIGHT
     nearest = unseen @ (np.rint(weight / step) * step)
     assert np.abs(ours - unseen @ weight).mean() < 0.5 * np.abs(nearest - unseen @ weight).mean()
