@@ -3,7 +3,7 @@
 import hashlib
 import marshal
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -23,6 +23,10 @@ class Pace:
     labels: int
     readings: float  # how many times a premise is read
     overhead: float  # the hypotheses' tokens for each premise
+
+    def scaled(self, share: float) -> "Pace":
+        """For a run that does this share of the work."""
+        return replace(self, readings=self.readings * share, overhead=self.overhead * share)
 
     def cost(self, premise: Premise) -> float:
         return len(premise.string.encode()) / BYTES_A_TOKEN * self.readings + self.overhead

@@ -1,6 +1,5 @@
 """The Python API."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,10 @@ import pyarrow as pa
 
 from engine import jobs
 from engine.chunks import cut
+from engine.journal import Journal
 from engine.labeller import Labeller
+from engine.reading.source import Source
+from engine.runs import Run
 from engine.settings import FileOptions, Settings, TaskOptions
 from engine.streaming import label
 from engine.tally import Tally
@@ -35,22 +37,30 @@ class Classifier:
 
     def classify(self, rows: Any) -> pa.Table:
         """`rows` are strings, or a table from Arrow, pandas, Polars or the like. Returns them with their results."""
-        table = as_table(rows, self._labeller.settings.text_column or "text")
-        return labelled(self._labeller, table.schema, table.to_batches()).read_all()
+        return classify_table(self._labeller, as_table(rows, self._labeller.settings.text_column or "text"))
 
     def stream(self, reader: Any) -> pa.RecordBatchReader:
         """Like `classify`, a batch at a time and in bounded memory. `reader` is any Arrow stream."""
-        reader = pa.RecordBatchReader.from_stream(reader)
-        return labelled(self._labeller, reader.schema, reader)
+        labeller, reader = self._labeller, pa.RecordBatchReader.from_stream(reader)
+        if labeller.settings.agreement:
+            raise UsageError(
+                "agreement reads its input more than once, and a stream cannot be. Use classify or classify_file."
+            )
+        chunks, schema = (
+            cut(reader, labeller.renderer(reader.schema), labeller.pace()),
+            labeller.output_schema(reader.schema, labeller.record),
+        )
+        return pa.RecordBatchReader.from_batches(schema, label(chunks, labeller.results, schema, Tally(self.task)))
 
     def classify_file(self, input: str | Path, output: str | Path | None = None, **options: Any) -> dict[str, Any]:
         """Does what `engine classify` does, and returns the run's summary. `options` such as overwrite=True."""
         return jobs.classify_file(self._labeller, input, output, FileOptions(**options))
 
 
-def labelled(labeller: Labeller, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.RecordBatchReader:
-    chunks, output = cut(batches, labeller.renderer(schema), labeller.pace()), labeller.output_schema(schema)
-    return pa.RecordBatchReader.from_batches(output, label(chunks, labeller.results, output, Tally(labeller.task)))
+def classify_table(labeller: Labeller, table: pa.Table) -> pa.Table:
+    run = Run(labeller, Source(table.schema, len(table), lambda: iter(table.to_batches())), Journal())
+    with run.labelled(run.chunks()) as batches:
+        return pa.Table.from_batches(batches, run.schema)
 
 
 def as_table(rows: Any, text_column: str) -> pa.Table:

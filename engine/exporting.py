@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.devices import cpu_count
+from engine.embedding import embedder_for
 from engine.entailment import find_outputs
 from engine.models import model_of, resolve, to_int8
 from engine.outputs import claim
@@ -18,7 +19,7 @@ from engine.settings import ExportOptions
 from engine.task import Task
 from engine.task_file import write_task
 from export.errors import UsageError
-from export.folder import MANIFEST, TASK, ModelFolder
+from export.folder import EMBEDDER, MANIFEST, TASK, ModelFolder
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,10 @@ def _fill(target: Path, settings: ExportOptions, task: Task | None) -> ModelFold
     folder = to_int8(source, target, sample, settings.threads or cpu_count()) if sample else source.copy_to(target)
     if task:
         write_task(replace(task, model=None, revision=None), target / TASK)
+        try:
+            embedder_for(source).copy_to(target / EMBEDDER).seal()
+        except UsageError as error:
+            log.warning("The folder has no embedding model, so --agreement will be slower offline. %s", error)
     outputs = folder.manifest.outputs
     names = {
         "entailment_label": outputs[entailment],

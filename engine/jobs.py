@@ -4,27 +4,20 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from engine.chunks import Chunk, Pace, cut
-from engine.journal import Journal, Remember, digest, forget
+from engine.journal import Journal, SavedJournal
 from engine.labeller import Labeller
 from engine.outputs import check_target, claim, replacing
 from engine.premises import Renderer
-from engine.progress import showing
 from engine.reading.inputs import STANDARD_STREAM, Input, open_input
 from engine.reading.locate import COMPRESSIONS, is_uri, split_name
-from engine.runner import Meter
+from engine.runs import Run
 from engine.settings import FileOptions, Format
 from engine.shards import Shard
-from engine.streaming import label
-from engine.tally import Tally
 from engine.writing import WRITERS, Table
 from export.errors import UsageError
 
@@ -48,15 +41,11 @@ def classify_file(
             summary = classify_on_ray(labeller, source, target, options)
         elif target:
             target, source = (shard.part(target), shard.share(source)) if shard else (target, source)
-            summary = write_file(labeller, source, target, options)
+            summary = _write_file(labeller, source, target, options)
         else:
-            summary = _write(labeller, source, pa.PythonFile(sys.stdout.buffer, "w"), "jsonl", options, forget)
+            summary = _write(Run(labeller, source, Journal()), pa.PythonFile(sys.stdout.buffer, "w"), "jsonl", options)
             sys.stdout.flush()
-    summary |= {
-        "seconds": round(time.monotonic() - started, 3),
-        "output": str(target or STANDARD_STREAM),
-        **labeller.record,
-    }
+    summary |= {"seconds": round(time.monotonic() - started, 3), "output": str(target or STANDARD_STREAM)}
     if options.summary:
         with replacing(options.summary) as sink:
             sink.write(json.dumps(summary, indent=2).encode() + b"\n")
@@ -64,54 +53,20 @@ def classify_file(
     return summary
 
 
-def write_file(labeller: Labeller, source: Input, output: Path, options: FileOptions) -> dict[str, Any]:
+def _write_file(labeller: Labeller, source: Input, output: Path, options: FileOptions) -> dict[str, Any]:
     check_target(output, source.paths)
     with claim(output) as folder:
         if output.exists() and not options.overwrite:
             raise UsageError(f"{output} exists. Add --overwrite to replace it, or name another output with -o.")
-        with _journal(folder) as journal, replacing(output, folder / "partial") as sink:
-            return _write(labeller, source, sink, split_name(output.name)[1], options, journal.remember)
+        with SavedJournal(folder) as journal, replacing(output, folder / "partial") as sink:
+            return _write(Run(labeller, source, journal), sink, split_name(output.name)[1], options)
 
 
-@contextmanager
-def _journal(folder: Path) -> Iterator[Journal]:
-    journal, finished = Journal(folder), False
-    try:
-        yield journal
-        finished = True
-    finally:
-        journal.close(finished=finished)
-
-
-def _write(
-    labeller: Labeller,
-    source: Input,
-    sink: pa.NativeFile,
-    format: Format | None,
-    options: FileOptions,
-    remember: Remember,
-) -> dict[str, Any]:
-    identity, tally = digest(labeller.record), Tally(labeller.task)
-    # Chunks must be cut where the first attempt cut them, even on a machine with other cores.
-    pace = Pace(*json.loads(remember(identity, lambda: json.dumps(astuple(labeller.pace())).encode())))
-
-    def results(chunk: Chunk, meter: Meter) -> pa.RecordBatch:
-        def compute() -> bytes:
-            meter.resumed = False
-            return labeller.results(chunk, meter).serialize().to_pybytes()
-
-        meter.resumed = True
-        return pa.ipc.read_record_batch(
-            pa.py_buffer(remember(identity + chunk.digest(), compute)), labeller.result_schema
-        )
-
-    schema = labeller.output_schema(source.schema)
-    chunks = cut(source.batches(), labeller.renderer(source.schema), pace)
-    with showing(tally, source.rows), closing(label(chunks, results, schema, tally)) as batches:
-        written = WRITERS[format](
-            Table(schema, batches, f"{labeller.settings.prefix}scores", options.escape_formulas), sink
-        )
-    return tally.summary() | written
+def _write(run: Run, sink: pa.NativeFile, format: Format | None, options: FileOptions) -> dict[str, Any]:
+    with run.labelled(run.chunks()) as batches:
+        table = Table(run.schema, batches, f"{run.labeller.settings.prefix}scores", options.escape_formulas)
+        written = WRITERS[format](table, sink)
+    return run.summary() | written
 
 
 def _target(input: str | Path, output: str | Path | None, options: FileOptions) -> Path | None:

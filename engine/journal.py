@@ -13,9 +13,8 @@ from threading import Lock
 from typing import Any
 
 FORMAT = 1
+TABLE = f"work_{FORMAT}"
 FILE = "journal.sqlite"
-
-Remember = Callable[[bytes, Callable[[], bytes]], bytes]
 
 
 def digest(*parts: Any) -> bytes:
@@ -23,13 +22,19 @@ def digest(*parts: Any) -> bytes:
     return hashlib.sha256(json.dumps(parts).encode()).digest()
 
 
-def forget(key: bytes, compute: Callable[[], bytes]) -> bytes:
-    """Stands in for `Journal.remember` where nothing is saved."""
-    return compute()
-
-
 class Journal:
-    """The caller makes sure that only one run uses `folder`."""
+    """Saves nothing: for runs that write no file."""
+
+    def remember(self, key: bytes, compute: Callable[[], bytes]) -> bytes:
+        return compute()
+
+    def had(self, key: bytes) -> bool:
+        """Whether an earlier run saved `key`."""
+        return False
+
+
+class SavedJournal(Journal):
+    """A context manager that deletes its file after a run without an error. Only one run may use `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, Lock()
@@ -40,22 +45,31 @@ class Journal:
         except sqlite3.DatabaseError:  # damaged beyond what a kill can do: start afresh
             self._delete()
             self._database = _connect(folder / FILE)
+        self._inherited = self._query(f"SELECT max(rowid) FROM {TABLE}") or 0
 
     def remember(self, key: bytes, compute: Callable[[], bytes]) -> bytes:
-        with self._lock:
-            found = self._database.execute(f"SELECT value FROM work_{FORMAT} WHERE key = ?", (key,)).fetchone()
-        if found:
-            return found[0]
-        value = compute()
-        with self._lock:
-            self._database.execute(f"INSERT OR REPLACE INTO work_{FORMAT} VALUES (?, ?)", (key, value))
+        value = self._query(f"SELECT value FROM {TABLE} WHERE key = ?", key)
+        if value is None:
+            value = compute()
+            self._query(f"INSERT OR IGNORE INTO {TABLE} VALUES (?, ?)", key, value)
         return value
 
-    def close(self, *, finished: bool) -> None:
-        empty = not self._database.execute(f"SELECT 1 FROM work_{FORMAT} LIMIT 1").fetchone()
+    def had(self, key: bytes) -> bool:
+        return bool(self._query(f"SELECT rowid <= ? FROM {TABLE} WHERE key = ?", self._inherited, key))
+
+    def __enter__(self) -> "SavedJournal":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        empty = not self._query(f"SELECT max(rowid) FROM {TABLE}")
         self._database.close()
-        if finished or empty:
+        if failure is None or empty:
             self._delete()
+
+    def _query(self, sql: str, *values: bytes | int) -> Any:
+        with self._lock:
+            rows = self._database.execute(sql, values).fetchall()
+        return rows[0][0] if rows else None
 
     def _delete(self) -> None:
         for name in (f"{FILE}-wal", FILE):
@@ -70,6 +84,6 @@ def _connect(path: Path) -> sqlite3.Connection:
         PRAGMA locking_mode = EXCLUSIVE;
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = NORMAL;
-        CREATE TABLE IF NOT EXISTS work_{FORMAT} (key BLOB PRIMARY KEY, value BLOB NOT NULL);
+        CREATE TABLE IF NOT EXISTS {TABLE} (key BLOB PRIMARY KEY, value BLOB NOT NULL);
     """)
     return database

@@ -5,12 +5,13 @@ import re
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from engine import decide
+from engine.agreement.stages import Stages
 from engine.chunks import Chunk, Pace
 from engine.devices import Device
 from engine.models import load_scorer, model_of
@@ -22,6 +23,9 @@ from engine.settings import Settings
 from engine.task import Task
 from export.errors import UsageError
 
+if TYPE_CHECKING:  # SciPy loads only under --agreement
+    from engine.agreement.certify import Certificate
+
 CHUNK_SECONDS = 25  # at the device's nominal speed
 
 
@@ -30,8 +34,11 @@ class Labeller:
 
     def __init__(self, task: Task, settings: Settings, scorer: Scorer | None = None) -> None:
         self.task, self.settings, self._loaded = task, replace(settings, **model_of(settings, task)), scorer  # type: ignore[arg-type]
-        fields = [*decide.result_fields(task), pa.field("prediction_status", pa.string())]
-        self.result_schema = pa.schema([item.with_name(settings.prefix + item.name) for item in fields])
+        self.result_schema = decide.result_schema(task, settings.prefix, explained=settings.agreement is not None)
+
+    @cached_property
+    def stages(self) -> Stages:
+        return Stages(self.task, self.settings, self.scorer)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -58,6 +65,8 @@ class Labeller:
                 "precision": manifest.precision,
                 "layout": scorer.arranger.layout,
                 "long_text": self.settings.long_text,
+                "agreement": self.settings.agreement,
+                "seed": self.settings.seed,
                 "entailment_label": manifest.outputs[scorer.entailment],
                 "contradiction_label": None if scorer.contradiction is None else manifest.outputs[scorer.contradiction],
             },
@@ -76,10 +85,10 @@ class Labeller:
             )
         return Renderer(schema, self.task.premise, self.settings.text_column)
 
-    def output_schema(self, schema: pa.Schema, **more: Any) -> pa.Schema:
+    def output_schema(self, schema: pa.Schema, record: dict[str, Any]) -> pa.Schema:
         metadata = {
             **(schema.metadata or {}),
-            METADATA_KEY: json.dumps({"version": version("nli-engine"), **self.record, **more}),
+            METADATA_KEY: json.dumps({"version": version("nli-engine"), **record}),
         }
         return pa.schema([*schema, *self.result_schema], metadata)
 
@@ -90,16 +99,17 @@ class Labeller:
         readings = labels if arranger.layout == "pair" else 1 + overhead / 384
         return Pace(CHUNK_SECONDS * self.scorer.runner.device.nominal_speed / operations, labels, readings, overhead)
 
-    def results(self, chunk: Chunk, meter: Meter) -> pa.RecordBatch:
+    def results(self, chunk: Chunk, meter: Meter, certificate: "Certificate | None" = None) -> pa.RecordBatch:
         """The new columns for one chunk."""
-        premises = Premises(list(chunk.premises))
-        wanted = np.ones((len(premises), len(self.task.labels)), bool)
-        logits = self.scorer.score(premises, self.task.hypotheses, wanted, meter)
-        scores = decide.scores_of(self.task, logits)
-        columns = decide.result_columns(self.task, scores, decide.choose(self.task, scores))
-        statuses = np.where(logits["truncated"].any(1), "truncated", "ok").tolist()
-        status = pa.array([row if isinstance(row, str) else statuses[row] for row in chunk.rows], pa.string())
-        rows = pa.array([None if isinstance(row, str) else row for row in chunk.rows], pa.int32())
-        return pa.RecordBatch.from_arrays(
-            [*(column.take(rows) for column in columns), status], schema=self.result_schema
-        )
+        task, premises = self.task, Premises(list(chunk.premises))
+        if certificate:
+            from engine.agreement.apply import judge
+
+            judgement = judge(certificate, self.stages, premises, meter)
+        else:
+            logits = self.scorer.score(
+                premises, task.hypotheses, np.ones((len(premises), len(task.labels)), bool), meter
+            )
+            scores = decide.scores_of(task, decide.deciding(task, logits))
+            judgement = decide.Judgement(scores, decide.choose(task, scores), logits["truncated"].any(1))
+        return decide.result_batch(task, judgement, chunk.rows, self.result_schema)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from engine.cache import ScoreCache
 from engine.devices import Device, cpu_count
 from engine.entailment import find_outputs
 from engine.runner import Runner
@@ -34,6 +35,7 @@ def model_of(settings: ModelSettings, task: Task | None) -> dict[str, str | None
 def load_scorer(settings: Settings, device: Device) -> Scorer:
     if settings.precision == "int8" and device.is_gpu:
         raise UsageError("--precision int8 is for CPUs. Leave it out, or add --device cpu.")
+    cache = ScoreCache(settings.cache) if settings.cache else None
     folder = resolve(settings, "fp16" if device.is_gpu else "fp32")
     outputs = find_outputs(folder.manifest, settings)
     with ThreadPoolExecutor(1) as pool:
@@ -41,7 +43,7 @@ def load_scorer(settings: Settings, device: Device) -> Scorer:
         arranger = Arranger(
             folder.manifest, Tokenizer(folder), settings.layout or "pair", settings.long_text == "truncate"
         )
-        return Scorer(arranger, runner.result(), *outputs)
+        return Scorer(arranger, runner.result(), *outputs, cache)
 
 
 def resolve(settings: ModelSettings, default: Precision = "fp32") -> ModelFolder:

@@ -1,5 +1,6 @@
 """Turns rows into premises."""
 
+import hashlib
 import re
 from enum import IntEnum
 from itertools import accumulate
@@ -23,6 +24,10 @@ class Part(IntEnum):
 class Premise(NamedTuple):
     string: str
     parts: tuple[tuple[int, int], ...] = ()  # where each Part ends, and which it is; none if all is text
+
+    def key(self, salt: bytes = b"") -> bytes:
+        """A hash that stands for the premise in anything stored."""
+        return hashlib.sha256(salt + f"{self.parts}{self.string}".encode()).digest()[:16]
 
 
 class Renderer:

@@ -23,7 +23,7 @@ def showing(tally: Tally, total: int | None) -> Iterator[None]:
 
     def describe() -> str:
         done = tally.progress()
-        rate = (done - tally.resumed) / (time.monotonic() - started)
+        rate = max(done - tally.resumed, 0) / (time.monotonic() - started)
         left = f", {timedelta(seconds=round((total - done) / rate))} left" if total and rate else ""
         return f"{done:,.0f}{f' of {total:,}' if total else ''} rows, {rate:,.1f} a second{left}"
 

@@ -26,13 +26,13 @@ class Meter:
 
     on_batch: Callable[["Meter"], None] = lambda meter: None
     pairs: int = 0
+    cached: int = 0  # pairs found in the cache
     tokens: int = 0
-    resumed: bool = False  # whether saved progress answered instead
 
 
 class Runner:
     def __init__(self, folder: ModelFolder, device: Device) -> None:
-        self.device, self._manifest = device, folder.manifest
+        self.device, self.folder, self._manifest = device, folder, folder.manifest
         self._session = Session(folder, 1, device.providers)
         if device.is_gpu and CUDA not in self._session.providers:
             raise UsageError(f"ONNX Runtime could not put the model on {device.name}. {CUDA_FIX}")
@@ -56,9 +56,15 @@ class Runner:
         return outputs
 
     def _run(self, sequences: Sequences, chosen: np.ndarray, length: int, outputs: np.ndarray) -> int:
-        batch = sequences.batch(chosen, length)
-        wanted = batch.readings >= 0
-        logits = self._session.run(batch.feed)[0][wanted]
+        try:
+            batch = sequences.batch(chosen, length)
+            wanted = batch.readings >= 0
+            logits = self._session.run(batch.feed)[0][wanted]
+        except MemoryError:
+            if len(chosen) == 1:
+                raise
+            self._budget = min(self._budget, len(chosen) * length // 2)
+            return sum(self._run(sequences, half, length, outputs) for half in np.array_split(chosen, 2))
         if not np.isfinite(logits).all():
             advice = "Its weights are damaged." if self._manifest.precision == "fp32" else "Use --precision fp32."
             raise FloatingPointError(f"{self._manifest.source} gave NaN or infinite scores. {advice}")

@@ -7,7 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from engine import windows
+from engine.cache import PairKeys, ScoreCache
 from engine.layout import Hypotheses, Sequences
+from engine.logits import LOGITS, unscored
 from engine.premises import Premise
 from engine.runner import Meter, Runner
 from engine.settings import Layout
@@ -16,14 +18,6 @@ from export.errors import UsageError
 from export.folder import Manifest
 
 MIN_ROOM = 8  # tokens that a hypothesis must leave for the text
-
-LOGITS = np.dtype([("entailment", "<f4"), ("margin", "<f4"), ("truncated", "?")])
-"""A pair's result, NaN if unscored. Over a long text's windows, `entailment` is the mean by length, and
-`margin` (entailment minus contradiction) is the highest."""
-
-
-def unscored(premises: int, hypotheses: int) -> np.ndarray:
-    return np.full((premises, hypotheses), np.array((np.nan, np.nan, False), LOGITS))
 
 
 @dataclass
@@ -66,6 +60,14 @@ class Arranger:
         )
         return Sequences(fitted.tokens, prepared, fitted.window, hypothesis[fitted.pair]), fitted
 
+    def truncates(self, premises: Premises, hypotheses: tuple[str, ...]) -> np.ndarray:
+        """For each premise, whether some of its text goes unread beside the longest hypothesis."""
+        wanted = np.zeros((len(premises), len(hypotheses)), bool)
+        wanted[:, self.prepare(hypotheses).lengths.argmax()] = True
+        return (
+            self.arrange(premises, hypotheses, wanted)[1].truncated if self.truncate else np.zeros(len(premises), bool)
+        )
+
     def _room(self, prepared: Hypotheses) -> np.ndarray:
         return self.manifest.max_tokens - self.tokenizer.frame.size - prepared.lengths
 
@@ -87,24 +89,43 @@ class Scorer:
     runner: Runner
     entailment: int
     contradiction: int | None
+    cache: ScoreCache | None = None
 
     def score(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
         """`wanted` is [premises, hypotheses] of bool; the result has that shape, and holds LOGITS."""
-        result = unscored(*wanted.shape)
-        if wanted.any():
-            result[wanted] = self._compute(premises, hypotheses, wanted, meter)
+        result, missing = unscored(*wanted.shape), wanted
+        if self.cache:
+            keys = PairKeys(self.identity(hypotheses), premises.items, hypotheses)
+            self.cache.read(keys, wanted, result)
+            missing = wanted & np.isnan(result["entailment"])
+            meter.cached += int(wanted.sum() - missing.sum())
+        if missing.any():
+            result[missing] = self._compute(premises, hypotheses, missing, meter)
+            if self.cache:
+                self.cache.write(keys, missing, result)
         return result
+
+    def identity(self, hypotheses: tuple[str, ...]) -> list[object]:
+        """All that determines a pair's logits, besides the pair. The fingerprint covers model and precision."""
+        arranger, outputs = self.arranger, (self.entailment, self.contradiction)
+        prefix = arranger.prepare(hypotheses).prefix.tolist()
+        return [
+            arranger.manifest.fingerprint,
+            arranger.manifest.max_tokens,
+            arranger.layout,
+            prefix,
+            arranger.truncate,
+            *outputs,
+        ]
 
     def _compute(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
         sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted)
         outputs = self.runner.run(sequences, meter)
         entailment = outputs[:, self.entailment]
         margin = entailment - (np.nan if self.contradiction is None else outputs[:, self.contradiction])
-        weight = np.array([max(len(ids), 1) for ids in fitted.tokens], np.float64)[fitted.window]
-        starts = np.flatnonzero(np.diff(fitted.pair, prepend=-1))
-        logits = np.empty(len(starts), LOGITS)
-        logits["entailment"] = np.add.reduceat(entailment * weight, starts) / np.add.reduceat(weight, starts)
-        logits["margin"] = np.maximum.reduceat(margin, starts)
+        logits = np.empty(len(fitted.truncated), LOGITS)
+        logits["entailment"] = fitted.mean(entailment)
+        logits["margin"] = fitted.highest(margin)
         logits["truncated"] = fitted.truncated
         meter.pairs += len(logits)
         return logits

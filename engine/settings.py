@@ -71,6 +71,28 @@ class Settings(ModelSettings):
     long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
     text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
     prefix: str = option("", "Put before the names of the new columns.")
+    agreement: float | None = option(
+        None, "Go as fast as possible while at least this share of predictions equals exact scoring's.", "P"
+    )
+    plan: Path | None = option(None, "Where --agreement keeps its plan. Default: in the model cache.", "DIR")
+    seed: int = option(0, "Seeds the samples that --agreement draws.")
+    cache: Path | None = option(None, "Keep scores here, and reuse them in later runs.", "DIR")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.seed < 0:
+            raise UsageError(f"--seed is {self.seed}; it must be 0 or more.")
+        if self.agreement is None:
+            if self.plan:
+                raise UsageError("--plan belongs to --agreement. Add that, such as --agreement 0.95.")
+        elif not 0 < self.agreement < 1:
+            raise UsageError(
+                f"--agreement is {self.agreement}; it must lie between 0 and 1, such as 0.95. Leave it out for exact scores."
+            )
+        elif self.precision or self.layout:
+            raise UsageError(
+                "--agreement chooses the precision and the layout itself. Leave out --precision and --layout."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,25 +22,27 @@ def label(
     """Each chunk's rows with their results, in order."""
     abandoned = Event()
 
-    def work(chunk: Chunk) -> tuple[pa.RecordBatch, Meter]:
+    def work(chunk: Chunk) -> pa.RecordBatch:
         def on_batch(meter: Meter) -> None:
             if abandoned.is_set():
                 raise CancelledError
             tally.under_way(id(chunk), len(chunk.rows) * min(meter.tokens / chunk.tokens, 0.95))
 
         meter = Meter(on_batch)
-        return results(chunk, meter), meter
+        new = results(chunk, meter)
+        tally.count(meter)
+        return new
 
-    def finish(chunk: Chunk, future: Future[tuple[pa.RecordBatch, Meter]]) -> Generator[pa.RecordBatch, None, None]:
-        new, meter = future.result()
-        tally.add(id(chunk), new, meter)
+    def finish(chunk: Chunk, future: Future[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
+        new = future.result()
+        tally.add(id(chunk), new)
         for batch in chunk.batches:
             yield pa.RecordBatch.from_arrays([*batch.columns, *new[: len(batch)].columns], schema=schema)
             new = new[len(batch) :]
 
     with ThreadPoolExecutor(CHUNKS_AT_ONCE, "engine-chunk") as pool:
         try:
-            pending: deque[tuple[Chunk, Future[tuple[pa.RecordBatch, Meter]]]] = deque()
+            pending: deque[tuple[Chunk, Future[pa.RecordBatch]]] = deque()
             for chunk in chunks:
                 pending.append((chunk, pool.submit(work, chunk)))
                 if len(pending) > CHUNKS_AT_ONCE:

@@ -12,7 +12,7 @@ from engine.task import Task
 
 class Tally:
     def __init__(self, task: Task) -> None:
-        self.rows = self.resumed = self.pairs = self.tokens = 0
+        self.rows = self.resumed = self.pairs = self.cached = self.tokens = 0
         self.statuses = Counter(dict.fromkeys(["ok", "empty", "too_long", "truncated"], 0))
         self.labels = Counter(dict.fromkeys([*task.names, *filter(None, [task.none_label])], 0))
         self._under_way: dict[int, float] = {}
@@ -23,18 +23,23 @@ class Tally:
         with self._lock:
             self._under_way[chunk] = rows
 
-    def add(self, chunk: int, results: pa.RecordBatch, meter: Meter) -> None:
-        predictions, statuses = results.column(0), results.column(results.num_columns - 1)
-        self.labels.update(
-            (predictions.flatten() if pa.types.is_list(predictions.type) else predictions).drop_null().to_pylist()
-        )
+    def add(self, chunk: int, results: pa.RecordBatch) -> None:
+        predictions = results.column(0)
+        statuses = results.column(f"{results.schema.names[0]}_status")  # whatever the prefix
+        if pa.types.is_list(predictions.type):
+            predictions = predictions.flatten()
+        self.labels.update(predictions.drop_null().to_pylist())
         self.statuses.update(statuses.to_pylist())
         with self._lock:
             self._under_way.pop(chunk, None)
             self.rows += len(results)
-            self.resumed += len(results) * meter.resumed
+
+    def count(self, meter: Meter, resumed_rows: int = 0) -> None:
+        with self._lock:
             self.pairs += meter.pairs
+            self.cached += meter.cached
             self.tokens += meter.tokens
+            self.resumed += resumed_rows
 
     def progress(self) -> float:
         with self._lock:
@@ -47,5 +52,6 @@ class Tally:
             "rows_resumed": self.resumed,
             **counts,
             "pairs_scored": self.pairs,
+            "pairs_cached": self.cached,
             "tokens": self.tokens,
         }

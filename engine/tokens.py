@@ -12,7 +12,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 from engine.premises import Premise
 from export.errors import UsageError
-from export.folder import ModelFolder
+from export.folder import Manifest, ModelFolder
 
 # A tokenizer's results weigh about a hundred bytes a character until they become arrays.
 CHARACTERS_A_CALL = 500_000
@@ -51,16 +51,7 @@ class Tokenizer:
             tokenizer.normalizer = normalizers.Sequence([tokenizer.normalizer, normalizers.Strip(left=False)])
         _disarm_special_tokens(tokenizer)
 
-        pair = tokenizer.encode("a", "b")
-        ids, owners = np.array(pair.ids), pair.sequence_ids
-        first, second = (np.flatnonzero([owner == side for owner in owners]) for side in (0, 1))
-        self.frame = Frame(
-            head=ids[: first[0]],
-            middle=ids[first[-1] + 1 : second[0]],
-            tail=ids[second[-1] + 1 :],
-            hypothesis_type=pair.type_ids[second[0]] if folder.manifest.token_types else 0,
-            pad=folder.manifest.pad_id,
-        )
+        self.frame = _frame(tokenizer, folder.manifest)
 
     def encode(self, premises: Sequence[Premise]) -> list[Tokens]:
         calls = np.cumsum([len(premise.string) for premise in premises]) // CHARACTERS_A_CALL
@@ -75,6 +66,15 @@ class Tokenizer:
             Tokens(np.array(encoding.ids, np.int32), _parts(premise, encoding.offsets) if premise.parts else None)
             for premise, encoding in zip(premises, encodings, strict=True)
         ]
+
+
+def _frame(tokenizer: tokenizers.Tokenizer, manifest: Manifest) -> Frame:
+    """Read off an example. An embedding model takes one text, which is a pair with nothing in the middle or after."""
+    example = tokenizer.encode("a", "b" if manifest.outputs else None)
+    ids, words = np.array(example.ids), np.flatnonzero([owner is not None for owner in example.sequence_ids])
+    between = np.setdiff1d(np.arange(words[0], words[-1]), words)
+    hypothesis_type = example.type_ids[words[-1]] if manifest.token_types else 0
+    return Frame(ids[: words[0]], ids[between], ids[words[-1] + 1 :], hypothesis_type, manifest.pad_id)
 
 
 def _parts(premise: Premise, offsets: list[tuple[int, int]]) -> np.ndarray:

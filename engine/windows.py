@@ -25,6 +25,17 @@ class Windows:
     window: np.ndarray  # [readings], into `tokens`
     truncated: np.ndarray  # [pairs], whether some of the text goes unread
 
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """[readings, ...] -> [pairs, ...], weighted by the windows' lengths."""
+        weights = np.array([max(len(ids), 1) for ids in self.tokens], np.float64)[self.window]
+        return (np.add.reduceat(values.T * weights, self._starts(), -1) / np.add.reduceat(weights, self._starts())).T
+
+    def highest(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(values, self._starts())
+
+    def _starts(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.pair, prepend=-1))
+
 
 def fit(
     premises: Sequence[Tokens], premise: np.ndarray, room: np.ndarray, *, truncate: bool, exact_room: bool

@@ -23,8 +23,8 @@ NUMBER = r"^\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?\s*$"
 class Table:
     schema: pa.Schema
     batches: Iterable[pa.RecordBatch]
-    scores: str  # the column that CSV spreads out
-    escape_formulas: bool
+    scores: str = "scores"  # the column that CSV spreads out
+    escape_formulas: bool = True
 
 
 def write_parquet(table: Table, sink: pa.NativeFile) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from engine.classifier import as_table, labelled
+from engine.classifier import as_table, classify_table
 from engine.devices import Device
 from engine.labeller import Labeller
 from engine.models import load_scorer
@@ -23,20 +23,14 @@ class ZeroShotPipeline:
         """For each text, {"sequence", "labels", "scores"} with the best label first."""
         labels = {} if candidate_labels is None else {"candidate_labels": candidate_labels}
         task = _task(**self._defaults | labels | call)
-        table = as_table(sequences, "text")
-        rows = (
-            labelled(Labeller(task, self._settings, self._scorer), table.schema, table.to_batches())
-            .read_all()
-            .to_pylist()
-        )
+        rows = classify_table(Labeller(task, self._settings, self._scorer), as_table(sequences, "text")).to_pylist()
         results = []
         for index, row in enumerate(rows):
             if row["scores"] is None:
                 raise UsageError(f"Text {index} is {row['prediction_status']}. Classifier.classify keeps such rows.")
-            ranked = sorted(row["scores"], key=lambda name: -row["scores"][name])
-            results.append(
-                {"sequence": row["text"], "labels": ranked, "scores": [row["scores"][name] for name in ranked]}
-            )
+            scores = {name: score for name, score in row["scores"].items() if score is not None}
+            ranked = sorted(scores, key=lambda name: -scores[name])
+            results.append({"sequence": row["text"], "labels": ranked, "scores": [scores[name] for name in ranked]})
         return results[0] if isinstance(sequences, str) else results
 
 

@@ -1,5 +1,6 @@
 """Opens a folder's graph in ONNX Runtime."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from export.folder import ModelFolder
 
 Feed = Mapping[str, np.ndarray]
 CPU = ("CPUExecutionProvider",)
+OUT_OF_MEMORY = re.compile("Failed to allocate|bad.alloc|out of memory|ALLOC_FAILED|Available memory of")
 INPUT_TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": np.bool_}
 
 
@@ -36,5 +38,9 @@ class Session:
     def run(self, feed: Feed) -> list[np.ndarray]:
         """The graph takes the inputs that it knows and leaves the rest."""
         inputs = {name: np.ascontiguousarray(feed[name], dtype) for name, dtype in self.inputs.items()}
-        outputs: list[np.ndarray] = self._session.run(None, inputs)
-        return outputs
+        try:
+            return self._session.run(None, inputs)
+        except Exception as error:  # ONNX Runtime tells this failure from others only by its wording
+            if OUT_OF_MEMORY.search(str(error)):
+                raise MemoryError("The model ran out of memory. Try fewer --threads, or a smaller model.") from error
+            raise

@@ -5,10 +5,10 @@ from functools import cache
 from types import SimpleNamespace
 
 import pytest
+import tiny
 from hypothesis import settings
 
 import engine.cli  # before ONNX Runtime is imported, so that its telemetry is off
-import tiny
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 
-import tiny
 from engine import Classifier, Task
 from engine.models import converted
 from engine.premises import Premise

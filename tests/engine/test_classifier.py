@@ -7,11 +7,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import tiny
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-import tiny
 from engine import Classifier, Label, Task, UsageError, pipeline
 from engine.models import converted
 from engine.premises import MAX_CHARACTERS, Premise

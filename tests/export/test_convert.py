@@ -9,11 +9,11 @@ import sys
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-import tiny
 from engine import Classifier, Task, UsageError, export_model
 from engine.models import converted
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
-import tiny
 from engine import Classifier, Task
 from engine.batching import batches
 from engine.models import converted

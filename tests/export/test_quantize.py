@@ -6,8 +6,8 @@ import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-
 import tiny
+
 from engine import Classifier, Task, UsageError, export_model
 from engine.models import converted
 from engine.samples import shipped_sample

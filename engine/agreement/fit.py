@@ -1,0 +1,91 @@
+"""Finds the cheapest cascade for an agreement level by replaying candidates on a plan's sample."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from engine import decide
+from engine.agreement.beliefs import Head, Noise, shared_features, usual_features
+from engine.agreement.bounds import Comparison
+from engine.agreement.cascade import SHORTLIST, Cascade
+from engine.agreement.plan import Plan
+from engine.agreement.stages import Prices, Stage
+from engine.task import Task
+
+TOLERANCES = 0.35 * 0.7 ** np.arange(26)
+AIM = 0.6  # of the allowed disagreement; the rest is the margin that certifying needs
+STRICTER, LOOSER = 6, 2  # rungs of the ladder on either side of the tolerance aimed at
+RARE_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Rung:
+    cascade: Cascade
+    cost: float  # against exact scoring
+
+
+def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
+    """One cascade at several tolerances, the strictest first."""
+    exact = decide.deciding(task, plan.exact).astype(np.float64)
+    chosen, everything = decide.choose(task, decide.scores_of(task, exact)), np.ones(exact.shape, bool)
+    # The sample's int8 logits are stood in for by exact ones with int8's errors; certifying uses real ones.
+    errors = np.random.default_rng(0).choice(plan.int8_errors, exact.shape) if len(plan.int8_errors) else 0
+    tables = {Stage.SHARED: plan.shared, Stage.INT8: exact + errors, Stage.PAIRS: exact}
+
+    def replay(cascade: Cascade, features: np.ndarray) -> tuple[float, bool]:
+        """The cost, and whether the cascade is within the aim."""
+        costs = [prices.embedding * float(plan.lengths.sum()) * (cascade.head is not None)]
+
+        def ask(stage: Stage, wanted: np.ndarray) -> np.ndarray:
+            costs.append(prices.of(stage, wanted, plan.lengths))
+            return tables[stage]
+
+        settled = cascade.settle(features, ask)
+        comparison = Comparison(decide.choose(task, decide.scores_of(task, settled.logits)), chosen)
+        # A few hundred rows cannot show a rate of 1%, so the modelled doubt counts as much as the rows seen wrong.
+        wrong = (1 - comparison.agreeing / len(exact) + settled.doubt.mean()) / 2
+        good = wrong <= AIM * (1 - target) and comparison.keeps_rare_labels(target)
+        return sum(costs) / prices.of(Stage.PAIRS, everything, plan.lengths), good
+
+    aimed = []
+    for cascade, features in _candidates(plan, task, exact, chosen):
+        for index, tolerance in enumerate(TOLERANCES):  # noqa: B007  (the last one tried is kept)
+            cascade = replace(cascade, tolerance=tolerance, shortlist=SHORTLIST * tolerance)
+            cost, good = replay(cascade, features)
+            if good:
+                break
+        aimed.append((cost, index, cascade, features))
+    _, index, best, features = min(aimed, key=lambda item: item[0])
+    rungs = [
+        replace(best, tolerance=tolerance) for tolerance in TOLERANCES[max(index - LOOSER, 0) : index + STRICTER + 1]
+    ]
+    return [Rung(cascade, replay(cascade, features)[0]) for cascade in reversed(rungs)]
+
+
+def _candidates(plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray) -> list[tuple[Cascade, np.ndarray]]:
+    """With and without the head, with and without the shared layout; each with its features for the sample."""
+    heads: list[tuple[Head | None, np.ndarray]] = [(None, usual_features(exact.mean(0), len(exact)))]
+    if plan.embeddings.size:
+        heads.append(Head.fit(plan.embeddings, plan.hypotheses, exact, decide.scores_of(task, exact)))
+    # Among many labels of similar frequency, few rows each is normal, and the labels inform each other.
+    skewed = task.multi_label or chosen.mean(0).max() > 0.5
+    candidates = []
+    for head, features in heads:
+        cascade = Cascade(
+            usual=exact.mean(0),
+            head=head,
+            prior=Noise.fit(features, exact),
+            shared=None,
+            shared_bias=(exact - plan.shared).mean(0) if plan.shared.size else np.zeros(0),
+            int8_scale=float(np.abs(plan.int8_errors).mean() / np.log(4) + 1e-6) if len(plan.int8_errors) else None,
+            thresholds=special.logit(task.thresholds) if task.multi_label else None,
+            rare=(chosen.sum(0) < RARE_ROWS) & skewed,
+        )
+        candidates.append((cascade, features))
+        if plan.shared.size:
+            noise = Noise.fit(
+                shared_features(plan.shared, cascade.prior.predict(features)[0], cascade.shared_bias), exact
+            )
+            candidates.append((replace(cascade, shared=noise), features))
+    return candidates

@@ -1,0 +1,41 @@
+"""Sentence embeddings from a small encoder, through the same graph, layout and runner."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from engine.devices import Device
+from engine.models import converted
+from engine.premises import Premise
+from engine.runner import Meter, Runner
+from engine.scoring import Arranger, Premises
+from engine.tokens import Tokenizer
+from export.folder import EMBEDDER, MANIFEST, ModelFolder, open_folder
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MULTILINGUAL_VOCABULARY = 200_000  # mDeBERTa and XLM-R have more pieces than this, and English models fewer
+MAX_TOKENS = 256  # both were trained on shorter texts
+
+
+def embedder_for(model: ModelFolder) -> ModelFolder:
+    """The embedding model bundled in `model`, else the one that suits its languages."""
+    if (model.path / EMBEDDER / MANIFEST).exists():
+        return open_folder(model.path / EMBEDDER)
+    return converted(
+        MULTILINGUAL if model.manifest.vocabulary > MULTILINGUAL_VOCABULARY else ENGLISH, None, embeds=True
+    )
+
+
+class Embedder:
+    def __init__(self, folder: ModelFolder, device: Device) -> None:
+        self.manifest = replace(folder.manifest, max_tokens=min(folder.manifest.max_tokens, MAX_TOKENS))
+        self._arranger = Arranger(self.manifest, Tokenizer(folder), "pair", truncate=False)
+        self._runner = Runner(folder, device)
+
+    def embed(self, premises: Sequence[Premise], meter: Meter) -> np.ndarray:
+        """[premises, width], each of length 1."""
+        sequences, fitted = self._arranger.arrange(Premises(premises), ("",), np.ones((len(premises), 1), bool))
+        vectors = fitted.mean(self._runner.run(sequences, meter))
+        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
