@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 Scores = Callable[[list[str], int], list[list[float]]]  # (texts, batch size) -> [texts, labels]
+NOTES: dict[str, Any] = {}  # what a contender adds to its answers
 
 
 def pipeline(model: str, hypotheses: list[str], threads: int) -> Scores:
@@ -69,9 +71,55 @@ def ours(model: str, hypotheses: list[str], threads: int, **settings: Any) -> Sc
     return lambda texts, _: [list(row.values()) for row in classifier.classify(texts)["scores"].to_pylist()]
 
 
-def peak_megabytes() -> float:
-    """From Linux's own record. `ru_maxrss` would count the parent's memory too."""
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+def certified(model: str, hypotheses: list[str], threads: int, agreement: float, **sample: Any) -> Scores:
+    """Our rate once a plan is certified. The sample's exact logits come from the stored reference."""
+    import numpy as np
+    import pyarrow as pa
+
+    from engine import Task
+    from engine.agreement.certify import certify
+    from engine.agreement.sample import Sampler
+    from engine.chunks import cut
+    from engine.journal import Journal
+    from engine.labeller import Labeller
+    from engine.premises import Premise
+    from engine.reading.source import Source
+    from engine.settings import Settings
+    from engine.streaming import label
+    from engine.tally import Tally
+
+    task, table = Task.from_labels(hypotheses, "{}"), pa.table({"text": sample["texts"]})
+    with tempfile.TemporaryDirectory() as plans:
+        settings = Settings(
+            model=model, threads=threads, device="cpu", long_text="truncate", agreement=agreement, plan=plans
+        )
+        labeller = Labeller(task, settings)
+        renderer, pace, _ = labeller.renderer(table.schema), labeller.pace(), labeller.stages.identity()
+        sampler = Sampler(
+            labeller.stages, Source(table.schema, len(table), table.to_batches), renderer, pace, Journal(), Tally(task)
+        )
+        sampler.texts = sample["corpus_rows"]  # so that the samples are as large as a run on the whole corpus draws
+        sampler.known = {
+            Premise(text).key(): logits
+            for text, logits in zip(sample["texts"], np.load(sample["reference"]), strict=False)
+        }
+        started = time.perf_counter()
+        certificate = certify(sampler, settings)
+    sampler.known.clear()
+    NOTES.update(drafting_seconds=time.perf_counter() - started, certificate=certificate.summary)
+    schema = labeller.output_schema(table.schema, {})
+
+    def score(texts: list[str], _: int) -> list[list[float]]:
+        chunks = cut(pa.table({"text": texts}).to_batches(), renderer, pace.scaled(certificate.cost))
+        batches = label(chunks, lambda chunk, meter: labeller.results(chunk, meter, certificate), schema, Tally(task))
+        return [[value or 0 for value in row.values()] for batch in batches for row in batch["scores"].to_pylist()]
+
+    return score
+
+
+def peak_megabytes(process: int) -> float:
+    """From Linux's own record, which is gone once the process exits. `ru_maxrss` would count its parent's memory too."""
+    return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text()))) / 1024
 
 
 def main() -> None:
@@ -81,8 +129,8 @@ def main() -> None:
     for line in sys.stdin:
         started = time.perf_counter()
         scores = score(*json.loads(line))
-        answer = {"seconds": time.perf_counter() - started, "scores": scores, "megabytes": peak_megabytes()}
-        print(json.dumps(answer), file=answers, flush=True)
+        answer = {"seconds": time.perf_counter() - started, "scores": scores, "megabytes": peak_megabytes(os.getpid())}
+        print(json.dumps(answer | NOTES), file=answers, flush=True)
 
 
 if __name__ == "__main__":

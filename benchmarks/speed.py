@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS, Workload, representative
+from benchmarks.harness import arguments, reference_path, report
+from benchmarks.workloads import WORKLOADS, representative
+from engine.agreement.certify import FIT_ROWS
 
 OURS = {"fp32": {}, "int8": {"precision": "int8"}, "shared+int8": {"precision": "int8", "layout": "shared"}}
+AGREEMENTS = {f"agreement-{level:.2f}": level for level in (0.9, 0.95, 0.99)}  # these need fp32 beside them
 PEERS = ("optimum", "pipeline")
 
 
@@ -31,84 +34,94 @@ class Contender:
         self._process.communicate()
 
 
-def start(name: str, workload: Workload, options: argparse.Namespace) -> Contender:
+def start(contender: str, name: str, options: argparse.Namespace) -> Contender:
+    workload = WORKLOADS[name]
     spec = {"model": workload.model, "hypotheses": workload.task(options.folder).hypotheses, "threads": options.threads}
-    if name == "optimum":
+    if contender == "optimum":
         folder = options.work / f"optimum-{Path(workload.model).name}"
-        return Contender(options.optimum_python, kind=name, folder=str(folder), **spec)
-    return Contender(sys.executable, **spec, **{"kind": name} if name in PEERS else {"kind": "ours", **OURS[name]})
+        return Contender(options.optimum_python, kind=contender, folder=str(folder), **spec)
+    if contender in AGREEMENTS:
+        texts = workload.rows(options.folder)["text"].to_pylist()
+        sample = {
+            "texts": texts[: workload.held_out.start],
+            "corpus_rows": len(texts),
+            "reference": str(reference_path(name, options.work)),
+        }
+        return Contender(sys.executable, kind="certified", agreement=AGREEMENTS[contender], **spec, **sample)
+    return Contender(
+        sys.executable, **spec, **{"kind": contender} if contender in PEERS else {"kind": "ours", **OURS[contender]}
+    )
 
 
 def best_batch_size(peer: str, name: str, texts: list[str], options: argparse.Namespace) -> int:
     """Found on rows that are not timed, in a process whose memory is not counted, and kept for later runs."""
     workload, path = WORKLOADS[name], options.work / f"batch-{peer}-{name}.json"
     if not path.exists():
-        with closing(start(peer, workload, options)) as contender:
+        with closing(start(peer, name, options)) as contender:
             contender.run(["Warming up."], workload.batch_sizes[0])
             path.write_text(json.dumps({size: contender.run(texts, size)["seconds"] for size in workload.batch_sizes}))
     seconds = json.loads(path.read_text())
     return int(min(seconds, key=seconds.get))
 
 
-def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, float]]:
+def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     workload = WORKLOADS[name]
-    texts = workload.rows(options.folder)["text"].to_pylist()
-    spare = representative(texts[:100], max(workload.texts_a_round // 2, 1))
+    texts, shares = workload.rows(options.folder)["text"].to_pylist(), np.array_split(workload.held_out, options.rounds)
+    spare = representative(texts[-100:], max(workload.texts_a_round // 2, 1))
     sizes = {peer: best_batch_size(peer, name, spare, options) for peer in PEERS if peer in options.contenders}
     runs: dict[str, list[dict[str, Any]]] = {contender: [] for contender in options.contenders}
     with ExitStack() as stack:
         contenders = {}
         for contender in runs:
-            contenders[contender] = stack.enter_context(closing(start(contender, workload, options)))
+            contenders[contender] = stack.enter_context(closing(start(contender, name, options)))
             contenders[contender].run(["Warming up."], sizes.get(contender, 0))
-        for share in np.array_split(np.arange(100, len(texts)), options.rounds):
-            timed = representative([texts[row] for row in share], workload.texts_a_round)
+        for share in shares:
             for contender in runs:
+                # A cascade's cost varies from row to row, so it gets the whole share that the others get a part of.
+                timed = [texts[row] for row in share]
+                timed = timed if contender in AGREEMENTS else representative(timed, workload.texts_a_round)
                 runs[contender].append(contenders[contender].run(timed, sizes.get(contender, 0)))
 
-    seconds = {contender: np.array([run["seconds"] for run in rounds]) for contender, rounds in runs.items()}
-    scores = {contender: np.vstack([run["scores"] for run in rounds]) for contender, rounds in runs.items()}
-    best_peer = min(sizes, key=lambda peer: median(seconds[peer]))
-    return {
-        contender: {
-            "batch_size": sizes.get(contender),
-            "texts_per_second": median(workload.texts_a_round / seconds[contender]),
-            **{f"times_{peer}": median(seconds[peer] / seconds[contender]) for peer in sizes},
-            "peak_megabytes": runs[contender][-1]["megabytes"],
-            "same_label": np.mean(scores[contender].argmax(1) == scores[best_peer].argmax(1)),
-            "max_score_difference": np.abs(scores[contender] - scores[best_peer]).max(),
-        }
-        for contender in runs
+    rates = {
+        contender: np.array([len(run["scores"]) / run["seconds"] for run in rounds])
+        for contender, rounds in runs.items()
     }
+    scores = {contender: np.vstack([run["scores"] for run in rounds]) for contender, rounds in runs.items()}
+    best_peer, results = max(sizes, key=lambda peer: median(rates[peer])), {}
+    for contender, rounds in runs.items():
+        results[contender] = {
+            "batch_size": sizes.get(contender),
+            "texts_per_second": median(rates[contender]),
+            **{f"times_{peer}": median(rates[contender] / rates[peer]) for peer in sizes},
+            "peak_megabytes": rounds[-1]["megabytes"],
+            "rounds": rates[contender].tolist(),
+        }
+        if contender in AGREEMENTS:
+            exact = np.load(reference_path(name, options.work))["entailment"][workload.held_out]
+            results[contender] |= {"same_label": np.mean(scores[contender].argmax(1) == exact.argmax(1))}
+            results[contender] |= fixed_cost(rounds[-1], median(rates[contender]), median(rates["fp32"]))
+        else:
+            results[contender]["same_label"] = np.mean(scores[contender].argmax(1) == scores[best_peer].argmax(1))
+            results[contender]["max_score_difference"] = np.abs(scores[contender] - scores[best_peer]).max()
+    return results
 
 
-def arguments(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("folder", type=Path, help="holds data/*.parquet and tasks/*.yaml")
-    parser.add_argument("--work", type=Path, required=True, help="a folder for exports, references and results")
-    parser.add_argument("--optimum-python", help="the interpreter of Optimum's environment")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    return parser
-
-
-def report(name: str, rows: dict[str, dict[str, Any]], work: Path) -> None:
-    (work / f"{name}.json").write_text(json.dumps(rows, indent=2))
-    columns = list(next(iter(rows.values())))
-    print(f"\n| {name} | {' | '.join(columns)} |\n{'| --- ' * (len(columns) + 1)}|")
-    for row, values in rows.items():
-        print(
-            f"| {row} | {' | '.join('' if value is None else f'{value:.4g}' for value in values.values())} |",
-            flush=True,
-        )
+def fixed_cost(run: dict[str, Any], rate: float, exact_rate: float) -> dict[str, Any]:
+    """A first night: the drafts and the fit as timed, plus the samples' exact scores at this run's fp32 rate."""
+    rows = FIT_ROWS + run["certificate"].get("sample_rows", 0)
+    return {
+        "fixed_seconds": run["drafting_seconds"] + rows / exact_rate,
+        "pays_from_rows": rows + run["drafting_seconds"] / (1 / exact_rate - 1 / rate),
+        "certificate": run["certificate"],
+    }
 
 
 def main() -> None:
     parser = arguments(__doc__)
+    parser.add_argument("--optimum-python", help="the interpreter of Optimum's environment")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["short-22", "short-77", "long-22"])
-    parser.add_argument("--contenders", nargs="+", choices=[*PEERS, *OURS], default=[*PEERS, *OURS])
+    parser.add_argument("--contenders", nargs="+", choices=[*PEERS, *OURS, *AGREEMENTS], default=[*PEERS, *OURS])
     options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
     for name in options.workloads:
         report(f"speed-{name}", measure(name, options), options.work)
 

@@ -19,6 +19,7 @@ class Workload:
     task_name: str
     texts_a_round: int
     batch_sizes: tuple[int, ...]  # that the peers try
+    held_out: range  # the rows on which figures are reported; earlier ones may choose settings and fit plans
     model: str = DEFAULT_MODEL
 
     def rows(self, folder: Path) -> pa.Table:
@@ -31,11 +32,11 @@ class Workload:
 
 
 WORKLOADS = {
-    "short-22": Workload("speeches", "speeches", 14, (11, 22, 44, 88)),
-    "short-77": Workload("banking", "banking", 5, (16, 39, 77)),
-    "long-22": Workload("news", "speeches", 2, (1, 2, 6)),
-    "long-2": Workload("news", "news", 10, (1, 2, 4)),
-    "short-77-xsmall": Workload("banking", "banking", 12, (16, 39, 77), SMALL_MODEL),
+    "short-22": Workload("speeches", "speeches", 14, (11, 22, 44), range(1600, 2500)),
+    "short-77": Workload("banking", "banking", 4, (16, 39, 77), range(900, 1400)),
+    "long-22": Workload("news", "speeches", 1, (1, 2, 4), range(0, 30)),
+    "long-2": Workload("news", "news", 10, (1, 2, 4), range(0, 200)),
+    "short-77-xsmall": Workload("banking", "banking", 10, (16, 39, 77), range(900, 1400), SMALL_MODEL),
 }
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import tiny
 from hypothesis import settings
+from transformers import AutoModel
 
 import engine.cli  # before ONNX Runtime is imported, so that its telemetry is off
 
@@ -19,6 +20,16 @@ def model_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NLI_ENGINE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")  # the tolerances here are fp32's
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_embedder(tmp_path_factory):
+    """Stands in for the published embedding model, so that most tests need no network."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tiny.make_checkpoint(tmp_path_factory.mktemp("embedder"), "bert", AutoModel, num_hidden_layers=1)
+        patch.setattr("engine.embedding.ENGLISH", str(folder))
+        patch.setenv("TINY_EMBEDDER", str(folder))  # for small_chunks.py
         yield
 
 

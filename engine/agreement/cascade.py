@@ -18,7 +18,6 @@ Ask = Callable[[Stage, np.ndarray], np.ndarray]
 
 UNKNOWN = 1e3  # the scale of a belief that says nothing
 UNFITTED_SHARED_SCALE = 0.75
-SHORTLIST = 0.3  # a branch costs about this share of a pair, so it pays at this share of the doubt
 EXACT_PATIENCE = 2.5  # exact pairs cost more than int8, and usually come in twos
 
 
@@ -34,6 +33,7 @@ class Cascade:
     usual: np.ndarray  # [labels], the mean exact logit
     head: Head | None
     prior: Noise
+    kinship: float  # the correlation between the prior's errors on two labels of one row
     shared: Noise | None
     shared_bias: np.ndarray  # [labels]
     int8_scale: float | None
@@ -48,6 +48,7 @@ class Cascade:
     def settle(self, features: np.ndarray, ask: Ask) -> Settled:
         """A lower tolerance asks for all that a higher one does, in the same order, and then for more."""
         location, scale = self.prior.predict(features)
+        expected, expected_scale = location.copy(), scale.copy()
         scale[:, self.rare] = UNKNOWN
         stages, doubt = np.zeros(location.shape, np.int8), np.zeros(len(location))
         rows, may_share = np.arange(len(location)), self.shared is not None
@@ -61,7 +62,7 @@ class Cascade:
                 may_share, wanted[rows] = False, (doubts > self.shortlist) | self._leaders(location[rows])
                 wanted[wanted.sum(1) < 3] = False
                 logits = ask(Stage.SHARED, wanted)
-                fitted = self.shared.predict(shared_features(np.nan_to_num(logits), location, self.shared_bias))
+                fitted = self.shared.predict(shared_features(np.nan_to_num(logits), expected, self.shared_bias))
                 location[wanted] = np.where(self.rare, logits, fitted[0])[wanted]
                 scale[wanted] = np.where(self.rare, UNFITTED_SHARED_SCALE, fitted[1])[wanted]
                 stages[wanted] = Stage.SHARED
@@ -71,6 +72,13 @@ class Cascade:
             for stage, pairs, noise in ((Stage.INT8, drafts, self.int8_scale), (Stage.PAIRS, wanted & ~drafts, 0)):
                 if pairs.any():
                     location[pairs], scale[pairs], stages[pairs] = ask(stage, pairs)[pairs], noise, stage
+            # A text that surprises upwards or downwards on some labels tends to do so on all.
+            seen = stages[rows] >= Stage.INT8
+            surprise = ((location[rows] - expected[rows]) / expected_scale[rows] * seen).sum(1, keepdims=True)
+            shift = surprise * self.kinship / (1 + (seen.sum(1, keepdims=True) - 1) * self.kinship)
+            location[rows] = np.where(
+                stages[rows] == Stage.EMBEDDING, expected[rows] + shift * expected_scale[rows], location[rows]
+            )
         return Settled(location, stages, doubt)
 
     def _leaders(self, location: np.ndarray) -> np.ndarray:

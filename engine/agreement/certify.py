@@ -40,7 +40,7 @@ class Certificate:
 
 def certify(sampler: Sampler, settings: Settings) -> Certificate:
     target = settings.agreement or 1
-    rows = sample_rows(target)
+    rows = sample_rows(target, sampler.texts)
     if sampler.texts < REPAYS * rows:
         return _exact(sampler, target, f"{sampler.texts:,} texts are too few to repay a sample of {rows:,}")
     path = _plan_path(sampler, settings)

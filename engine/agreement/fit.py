@@ -8,14 +8,14 @@ from scipy import special
 from engine import decide
 from engine.agreement.beliefs import Head, Noise, shared_features, usual_features
 from engine.agreement.bounds import Comparison
-from engine.agreement.cascade import SHORTLIST, Cascade
+from engine.agreement.cascade import Cascade
 from engine.agreement.plan import Plan
 from engine.agreement.stages import Prices, Stage
 from engine.task import Task
 
 TOLERANCES = 0.35 * 0.7 ** np.arange(26)
 AIM = 0.6  # of the allowed disagreement; the rest is the margin that certifying needs
-STRICTER, LOOSER = 6, 2  # rungs of the ladder on either side of the tolerance aimed at
+STRICTER, LOOSER = 4, 2  # rungs of the ladder on either side of the tolerance aimed at
 RARE_ROWS = 5
 
 
@@ -48,10 +48,12 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
         good = wrong <= AIM * (1 - target) and comparison.keeps_rare_labels(target)
         return sum(costs) / prices.of(Stage.PAIRS, everything, plan.lengths), good
 
+    # A branch tells less than a pair does, and pays only where it is much cheaper.
+    shortlist = min(2.5 * prices.branch_lengths.mean() / (plan.lengths.mean() + prices.pair_lengths.mean()), 1)
     aimed = []
     for cascade, features in _candidates(plan, task, exact, chosen):
         for index, tolerance in enumerate(TOLERANCES):  # noqa: B007  (the last one tried is kept)
-            cascade = replace(cascade, tolerance=tolerance, shortlist=SHORTLIST * tolerance)
+            cascade = replace(cascade, tolerance=tolerance, shortlist=shortlist * tolerance)
             cost, good = replay(cascade, features)
             if good:
                 break
@@ -70,12 +72,19 @@ def _candidates(plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray) -
         heads.append(Head.fit(plan.embeddings, plan.hypotheses, exact, decide.scores_of(task, exact)))
     # Among many labels of similar frequency, few rows each is normal, and the labels inform each other.
     skewed = task.multi_label or chosen.mean(0).max() > 0.5
-    candidates = []
+    # Most pairs are plainly false. What decides a row is how the high logits behave.
+    height, labels = np.sqrt(decide.scores_of(task, exact)) + 1e-9, exact.shape[1]
+    importance, candidates = 1 + 2 * height / height.mean(), []
     for head, features in heads:
+        prior = Noise.fit(features, exact, importance)
+        location, scale = prior.predict(features)
+        errors = (exact - location) / scale
+        kinship = (errors.mean(1).var() / (errors.var() + 1e-12) * labels - 1) / max(labels - 1, 1)
         cascade = Cascade(
             usual=exact.mean(0),
             head=head,
-            prior=Noise.fit(features, exact),
+            prior=prior,
+            kinship=float(np.clip(kinship, 0, 0.9)),
             shared=None,
             shared_bias=(exact - plan.shared).mean(0) if plan.shared.size else np.zeros(0),
             int8_scale=float(np.abs(plan.int8_errors).mean() / np.log(4) + 1e-6) if len(plan.int8_errors) else None,
@@ -84,8 +93,6 @@ def _candidates(plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray) -
         )
         candidates.append((cascade, features))
         if plan.shared.size:
-            noise = Noise.fit(
-                shared_features(plan.shared, cascade.prior.predict(features)[0], cascade.shared_bias), exact
-            )
+            noise = Noise.fit(shared_features(plan.shared, location, cascade.shared_bias), exact, np.ones_like(exact))
             candidates.append((replace(cascade, shared=noise), features))
     return candidates

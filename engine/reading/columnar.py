@@ -36,4 +36,6 @@ def read_arrow(file: File) -> Source:
 
 def _open_ipc(stream: pa.NativeFile) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:
     """Both IPC formats go by the name .arrow."""
-    return pa.ipc.open_file(stream) if stream.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream(stream)
+    magic = stream.read(6)
+    stream.seek(0)
+    return pa.ipc.open_file(stream) if magic == b"ARROW1" else pa.ipc.open_stream(stream)

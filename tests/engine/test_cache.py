@@ -1,0 +1,68 @@
+import json
+
+import numpy as np
+import pytest
+import tiny
+
+from engine import Classifier, Task, UsageError
+
+TEXTS = [*tiny.corpus(99), " ".join(tiny.WORDS[:200])]
+
+
+@pytest.fixture
+def run(model, tmp_path):
+    def run(texts=TEXTS, labels="zoo,bank", **settings):
+        (tmp_path / "in.txt").write_text("\n".join(texts))
+        classifier = Classifier(Task.from_labels(labels), **{"model": model, "cache": tmp_path / "cache"} | settings)
+        summary = classifier.classify_file(tmp_path / "in.txt", tmp_path / "out.jsonl", overwrite=True)
+        return summary["pairs_scored"], (tmp_path / "out.jsonl").read_text()
+
+    return run
+
+
+def test_only_new_rows_and_labels_are_scored(run):
+    pairs, first = run(long_text="truncate")
+    assert pairs == 200
+    assert '"truncated"' in first
+    assert run(long_text="truncate") == (0, first)
+    assert run(["a new text", *TEXTS], long_text="truncate")[0] == 2
+    pairs, mixed = run(labels="war,bank,zoo", long_text="truncate")
+    assert pairs == 100
+    fresh = run(labels="war,bank,zoo", long_text="truncate", cache=None)[1]
+    mixed, fresh = (
+        [list(json.loads(line)["scores"].values()) for line in text.splitlines()] for text in (mixed, fresh)
+    )
+    np.testing.assert_allclose(mixed, fresh, atol=1e-6)
+
+
+def test_other_settings_never_serve_a_run(run, checkpoint):
+    others = [{"precision": "int8"}, {"layout": "shared"}, {"long_text": "truncate"}, {"model": checkpoint("bert")}]
+    swapped = {"entailment_label": "neutral"}
+    assert [run(**settings)[0] for settings in [*others, swapped, {}]] == [200] * 6
+
+
+def test_another_shared_prefix_is_another_score(run):
+    assert run(labels="the zoo,the bank", layout="shared")[0] == 200
+    assert run(labels="the zoo,the bank,war", layout="shared")[0] == 300
+
+
+def test_it_holds_no_text(run, tmp_path):
+    run(["confidential words"])
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "cache").iterdir())
+    assert b"confidential" not in stored
+    assert b"zoo" not in stored
+
+
+def test_a_damaged_cache_is_named(run, tmp_path):
+    run()
+    (tmp_path / "cache" / "scores.sqlite").write_bytes(b"not a database" * 99)
+    with pytest.raises(UsageError, match="damaged"):
+        run()
+
+
+def test_concurrent_runs_share_it(run, model, spawn, tmp_path):
+    texts = tiny.corpus(9000)
+    (tmp_path / "many.txt").write_text("\n".join(texts))
+    call = ["classify", "many.txt", "-o", "parts", "--labels", "zoo,bank", "--model", model, "--cache", "cache"]
+    assert [process.wait() for process in [spawn(*call, "--shard", f"{index}/3") for index in range(3)]] == [0] * 3
+    assert run(texts)[0] == 0

@@ -1,0 +1,82 @@
+"""A real local Ray, in a network namespace that has only loopback, because Ray probes the network as it starts."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import small_chunks
+import tiny
+
+LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 0x41))"
+ISOLATED = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    f'"$0" -c "{LOOPBACK_UP}" && exec "$0" "$@"',
+    sys.executable,
+]
+ROWS = 6000
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.call([*ISOLATED, "-c", "pass"]) != 0, reason="needs network namespaces"
+)
+
+
+@pytest.fixture
+def on_ray(model, tmp_path):
+    pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS, words=(20, 60))}), tmp_path / "in.parquet")
+    call = [
+        small_chunks.__file__,
+        "classify",
+        "in.parquet",
+        "--labels",
+        "zoo,bank",
+        "--model",
+        str(model),
+        "--summary",
+        "run.json",
+    ]
+    return lambda *flags: subprocess.Popen([*ISOLATED, *call, "-o", "parts", "--ray", "local", *flags], cwd=tmp_path)
+
+
+def actors(driver):
+    found = []
+    for process in psutil.Process(driver.pid).children(recursive=True):
+        try:
+            found += [process] if "MapWorker" in " ".join(process.cmdline()) else []
+        except psutil.Error:
+            continue
+    return found
+
+
+def test_ray_gives_the_same_rows_though_a_worker_is_killed(on_ray, classify, tmp_path):
+    classify("in.parquet")
+    driver, log = on_ray(), tmp_path / ".parts.progress" / "journal.sqlite-wal"
+    while driver.poll() is None and not (log.exists() and log.stat().st_size > 600_000 and len(actors(driver)) >= 2):
+        time.sleep(0.02)
+    actors(driver)[0].kill()
+    assert driver.wait(180) == 0
+    parts, whole = pq.read_table(tmp_path / "parts"), pq.read_table(tmp_path / "in.classified.parquet")
+    assert parts.select(["id", "text", "prediction"]) == whole.select(["id", "text", "prediction"])
+    assert on_ray().wait() == 2
+
+    assert on_ray("--overwrite", "--agreement", "0.9", "--plan", "plans").wait(180) == 0
+    assert pq.read_table(tmp_path / "parts")["id"] == whole["id"]
+    assert json.loads((tmp_path / "run.json").read_text())["agreement"]["certified"]
+    assert os.listdir(tmp_path / "parts") == ["part-000000.parquet"]  # noqa: PTH208
+
+
+def test_a_folder_with_other_files_is_never_replaced(on_ray, tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "notes.txt").write_text("keep")
+    assert on_ray("--overwrite").wait() == 2
+    assert (tmp_path / "parts" / "notes.txt").read_text() == "keep"

@@ -1,0 +1,170 @@
+"""The classify command: its outputs, refusals and shards."""
+
+import csv
+import datetime
+import gzip
+import json
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import tiny
+
+TEXTS = tiny.TEXTS[:7]
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    pq.write_table(pa.table({"id": range(7), "text": TEXTS}), tmp_path / "in.parquet")
+    return tmp_path / "in.parquet"
+
+
+def test_the_plain_command(cli, corpus, model, tmp_path):
+    (tmp_path / "task.yaml").write_text(f"model: {model}\nlabels: [zoo, a.b]\n")
+    run = cli("classify", "in.parquet", "--summary", "run.json")
+    assert (run.status, run.out) == (0, "")
+    assert "task.yaml" in run.err
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "in.classified.parquet",
+        "in.parquet",
+        "run.json",
+        "task.yaml",
+    ]
+    table, summary = pq.read_table(tmp_path / "in.classified.parquet"), json.loads((tmp_path / "run.json").read_text())
+    assert table.select(["id", "text"]) == pq.read_table(corpus)
+    assert (summary["rows"], summary["pairs_scored"], summary["statuses"]["ok"]) == (7, 14, 7)
+    assert summary["labels"] == {name: table["prediction"].to_pylist().count(name) for name in ("zoo", "a.b")}
+    recorded = json.loads(table.schema.metadata[b"nli-engine"])
+    assert all(recorded[key] == summary[key] for key in ("model", "revision", "task", "settings"))
+
+
+@pytest.mark.parametrize("kind", [pa.large_string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string())])
+def test_other_columns_come_out_identical(classify, tmp_path, kind):
+    columns = {
+        "text": pa.array(["ok", None, "ok"]).cast(kind),
+        "nested": [{"a": [1, None]}, None, {"a": []}],
+        "price": [Decimal("1.50"), None, Decimal("-2.25")],
+        "when": pa.array([1, 2, None], pa.timestamp("ns", "Asia/Tokyo")),
+        "day": [datetime.date(2024, 1, 2), None, None],
+        "raw": [b"\xff", None, b""],
+        "ratio": [0.5, float("inf"), None],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "in.parquet")
+    for arguments in (["-o", "out.parquet"], ["-o", "out.csv"], ["-o", "out.jsonl"], ["-o", "parts", "--shard", "0/2"]):
+        assert classify("in.parquet", *arguments).status == 0
+    given = pq.read_table(tmp_path / "in.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").select(list(columns)) == given
+    assert pq.read_table(tmp_path / "parts")["text"].to_pylist() == ["ok", "ok"]
+    first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
+    assert [first[name] for name in ("nested", "price", "when")] == [
+        {"a": [1, None]},
+        "1.50",
+        "1970-01-01 09:00:00.000000001+0900",
+    ]
+
+
+def test_a_file_without_rows_gives_the_full_schema(classify, corpus, tmp_path):
+    pq.write_table(pq.read_table(corpus)[:0], tmp_path / "none.parquet")
+    assert (
+        classify("in.parquet").status
+        == classify("none.parquet").status
+        == classify("none.parquet", "-o", "none.csv").status
+        == 0
+    )
+    assert pq.read_table(tmp_path / "none.classified.parquet") == pq.read_table(tmp_path / "in.classified.parquet")[:0]
+    assert (tmp_path / "none.csv").read_text().count("scores.") == 2
+
+
+def test_all_formats_hold_the_same_results(classify, corpus, tmp_path):
+    for name in ("out.parquet", "out.csv", "out.jsonl.gz"):
+        classify("in.parquet", "--multi-label", "-o", name)
+    rows = pq.read_table(tmp_path / "out.parquet").to_pylist()
+    for lines in (
+        classify("in.parquet", "--multi-label", "-o", "-").out,
+        gzip.decompress((tmp_path / "out.jsonl.gz").read_bytes()),
+    ):
+        assert [json.loads(line) for line in lines.splitlines()] == rows
+    for row, cells in zip(rows, csv.DictReader((tmp_path / "out.csv").open()), strict=True):
+        assert (cells["text"], json.loads(cells["prediction"])) == (row["text"], row["prediction"])
+        assert np.float32(cells["scores.bank"]) == row["scores"]["bank"]
+
+
+def test_formulas_stay_text_in_csv(classify, tmp_path):
+    risky, safe = ["=SUM(A1:A9)", "@user hello", "+1+1", "- a list", "\t=1"], ["-5", "+1.5e3", "a=b"]
+    pq.write_table(pa.table({"text": risky + safe, "=name": [-1] * 8}), tmp_path / "in.parquet")
+
+    def written(*flags):
+        run = classify("in.parquet", "-o", "out.csv", "--overwrite", *flags)
+        return run.err, [row[:2] for row in csv.reader((tmp_path / "out.csv").open())]
+
+    message, rows = written()
+    assert rows == [["text", "'=name"], *([f"'{text}", "-1"] for text in risky), *([text, "-1"] for text in safe)]
+    assert "6 cells" in message
+    assert [text for text, _ in written("--no-escape-formulas")[1][1:]] == risky + safe
+    assert [json.loads(line)["text"] for line in classify("in.parquet", "-o", "-").out.splitlines()] == risky + safe
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [(b'{"text": "ok"}\n', []), (gzip.compress(b"id;text\n1;ok\n", mtime=0), []), (b"ok\n", ["--format", "txt"])],
+)
+def test_standard_input_to_standard_output(spawn, model, content, flags):
+    run = spawn("classify", "-", "-o", "-", "--labels", "a,b", "--model", model, *flags, stdin=-1, text=False)
+    assert json.loads(run.communicate(content)[0])["text"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["in.parquet", "-o", "in.parquet", "--overwrite"], "never replaced"),
+        (["in.parquet", "-o", "link.parquet", "--overwrite"], "never replaced"),
+        (["in.parquet", "--summary", "in.parquet"], "never replaced"),
+        (["in.parquet", "-o", "missing/out.parquet"], "missing does not exist"),
+        (["in.parquet", "--summary", "missing/run.json"], "missing does not exist"),
+        (["in.parquet", "-o", "taken.csv"], "--overwrite"),
+        (["in.parquet", "-o", "out.xlsx"], ".parquet, .csv or .jsonl"),
+        (["in.parquet", "--text-column", "body"], "no column 'body'"),
+        (["in.parquet", "--shard", "2/2", "-o", "parts"], "I from 0 to N-1"),
+        (["mistyped.parquet"], "does not exist"),
+        (["."], "-o"),
+        (["blank.csv"], "no text to score"),
+        (["taken.csv"], "--prefix"),
+    ],
+)
+def test_mistakes_are_refused_before_any_model_is_loaded(cli, corpus, tmp_path, arguments, message):
+    (tmp_path / "link.parquet").symlink_to(corpus)
+    (tmp_path / "taken.csv").write_text("text,prediction\nok,zoo\n")
+    (tmp_path / "blank.csv").write_text("id,text\n1,\n2, \n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    run = cli("classify", "--labels", "a,b", "--model", "./no/such/model", *arguments)
+    assert (run.status, run.err.count("\n")) == (2, 1)
+    assert message in run.err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_read_only_folder_is_refused(cli, corpus, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)  # root may write anywhere
+    assert "read-only" in cli("classify", corpus, "--labels", "a,b", "--model", "./no/such/model").err
+
+
+def test_a_prefix_lets_an_output_be_classified_again(classify, corpus, tmp_path):
+    classify("in.parquet")
+    classify("in.classified.parquet", "--prefix", "again_", "-o", "again.parquet")
+    table = pq.read_table(tmp_path / "again.parquet")
+    assert table["again_scores"] == table["scores"]
+
+
+def test_shards_read_together_as_one_dataset(classify, tmp_path):
+    pq.write_table(pa.table({"id": range(50), "text": tiny.corpus(50)}), tmp_path / "in.parquet", row_group_size=7)
+    classify("in.parquet")
+    for index in range(3):
+        classify("in.parquet", "-o", "parts", "--shard", f"{index}/3")
+    assert sorted(path.name for path in (tmp_path / "parts").iterdir()) == [
+        f"part-{index}-of-3.parquet" for index in range(3)
+    ]
+    assert pq.read_table(tmp_path / "parts" / "part-1-of-3.parquet")["id"].to_pylist() == list(range(1, 50, 3))
+    parts, whole = pq.read_table(tmp_path / "parts").sort_by("id"), pq.read_table(tmp_path / "in.classified.parquet")
+    assert parts.select(["id", "text", "prediction"]) == whole.select(["id", "text", "prediction"])
+    assert "rows would double" in classify("in.parquet", "-o", "parts", "--shard", "0/2").err
