@@ -118,7 +118,7 @@ def certified(model: str, hypotheses: list[str], threads: int, agreement: float,
 
 
 def peak_megabytes(process: int) -> float:
-    """From Linux's own record, which is gone once the process exits. `ru_maxrss` would count its parent's memory too."""
+    """From Linux's record, which is gone once the process exits. `ru_maxrss` would count the parent's memory."""
     return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text()))) / 1024
 
 

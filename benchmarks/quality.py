@@ -45,7 +45,7 @@ def calibrated(workload: Workload, options: argparse.Namespace) -> dict[str, Any
 
 def measure(name: str, variant: str, options: argparse.Namespace) -> dict[str, float]:
     workload = WORKLOADS[name]
-    rows, settings = workload.held_out[: options.rows], VARIANTS[variant]
+    rows, settings = workload.held_out[-options.rows :], VARIANTS[variant]
     ours = logits(
         workload, rows, options, **settings, **calibrated(workload, options) if variant == "calibrated" else {}
     )["entailment"]
@@ -69,7 +69,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, required=True)
     parser.add_argument("--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--rows", type=int, help="at most this many of the held-out rows")
+    parser.add_argument("--rows", type=int, default=0, help="only the last of the held-out rows")
     options = parser.parse_args()
     for name in options.workloads:
         if not (path := reference_path(name, options.work)).exists():

@@ -60,7 +60,7 @@ class ScoreCache:
     def read(self, keys: PairKeys, wanted: np.ndarray, logits: np.ndarray) -> None:
         """Fill in the `wanted` cells of `logits` that are known. Both are [premises, hypotheses]."""
         row_of = {keys.premise(row): row for row in np.flatnonzero(wanted.any(1)).tolist()}
-        asked, found = list(row_of), []
+        asked, found = list(row_of), list[tuple[bytes, bytes]]()
         with self._transaction() as database:
             for start in range(0, len(asked), KEYS_A_QUERY):
                 some = asked[start : start + KEYS_A_QUERY]

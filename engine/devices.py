@@ -60,7 +60,8 @@ def _choose_card(name: str) -> int | None:
         return card
     if name != "auto" and card >= count:
         raise UsageError(
-            f"--device {name}: found {count} NVIDIA GPUs. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
+            f"--device {name}: found {count} NVIDIA GPUs. "
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
         )
     if name != "auto":
         raise UsageError(f"--device {name}: ONNX Runtime cannot load CUDA. {CUDA_FIX}")

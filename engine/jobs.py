@@ -109,9 +109,10 @@ def _require_text(source: Input, renderer: Renderer) -> None:
         for row in renderer.render(batch.slice(start, 64))
     )
     if source.rows and all(isinstance(row, str) for row in rows):
+        columns = ", ".join(map(repr, renderer.text_columns))
         raise UsageError(
-            f"There is no text to score: in all {source.rows:,} rows, {', '.join(map(repr, renderer.text_columns))} is blank "
-            "or too long. Is it the right column? Name another with --text-column."
+            f"There is no text to score: in all {source.rows:,} rows, {columns} "
+            "is blank or too long. Is it the right column? Name another with --text-column."
         )
 
 

@@ -14,6 +14,7 @@ from engine import decide
 from engine.agreement.stages import Stages
 from engine.chunks import Chunk, Pace
 from engine.devices import Device
+from engine.logits import any_truncated
 from engine.models import load_scorer, model_of
 from engine.premises import Renderer
 from engine.reading.locate import METADATA_KEY
@@ -81,7 +82,7 @@ class Labeller:
     def renderer(self, schema: pa.Schema) -> Renderer:
         if taken := [name for name in self.result_schema.names if name in schema.names]:
             raise UsageError(
-                f"The input already has a column {taken[0]!r}. Rename the new columns with --prefix, such as --prefix nli_."
+                f"The input already has a column {taken[0]!r}. Rename the new ones, as with --prefix nli_."
             )
         return Renderer(schema, self.task.premise, self.settings.text_column)
 
@@ -111,5 +112,5 @@ class Labeller:
                 premises, task.hypotheses, np.ones((len(premises), len(task.labels)), bool), meter
             )
             scores = decide.scores_of(task, decide.deciding(task, logits))
-            judgement = decide.Judgement(scores, decide.choose(task, scores), logits["truncated"].any(1))
+            judgement = decide.Judgement(scores, decide.choose(task, scores), any_truncated(logits))
         return decide.result_batch(task, judgement, chunk.rows, self.result_schema)

@@ -90,8 +90,8 @@ def to_int8(exact: ModelFolder, target: Path, sample: Sample, threads: int) -> M
 
     if not exact.manifest.own_graph or exact.manifest.precision != "fp32":
         raise UsageError(
-            f"{exact.manifest.source} cannot be converted to int8: that takes a DeBERTa-v2/v3, BERT, DistilBERT, RoBERTa "
-            "or XLM-R checkpoint, or its fp32 folder from `engine export`."
+            f"{exact.manifest.source} cannot be converted to int8: that takes a DeBERTa-v2/v3, BERT, DistilBERT, "
+            "RoBERTa or XLM-R checkpoint, or its fp32 folder from `engine export`."
         )
     log.info("Fitting %s to int8 on %s text. This takes a minute or two.", exact.manifest.source, sample.name)
     tokenizer = Tokenizer(exact)

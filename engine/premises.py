@@ -81,7 +81,7 @@ def find_text_column(schema: pa.Schema, name: str | None) -> str:
         candidates = [column.name for column in schema if _is_text(column.type)]
         if len(candidates) != 1:
             raise UsageError(
-                f"The input has no column 'text'. Name the one to classify with --text-column: {_listing(schema.names)}."
+                f"The input has no column 'text'. Name the right one with --text-column: {_listing(schema.names)}."
             )
         return candidates[0]
     column = schema.field(find_column(schema, name or "text"))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,11 +47,14 @@ class Runner:
         budget = min(self._budget, math.ceil(sequences.lengths.sum() / self.device.workers))
         plan = batches(sequences.lengths, budget, self._step, self._manifest.max_tokens)
         outputs = np.empty((sequences.readings, len(self._manifest.outputs) or self._manifest.width), np.float32)
-        # Closing the results cancels the batches that have not started.
-        with closing(self.device.pool.map(lambda item: self._run(sequences, *item, outputs), plan)) as done:  # type: ignore[type-var]
-            for tokens in done:
-                meter.tokens += tokens
+        futures = [self.device.pool.submit(self._run, sequences, chosen, length, outputs) for chosen, length in plan]
+        try:
+            for future in futures:
+                meter.tokens += future.result()
                 meter.on_batch(meter)
+        finally:
+            for future in futures:
+                future.cancel()
         return outputs
 
     def _run(self, sequences: Sequences, chosen: np.ndarray, length: int, outputs: np.ndarray) -> int:

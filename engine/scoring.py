@@ -77,8 +77,8 @@ class Arranger:
         if self._room(prepared).min() < MIN_ROOM:
             longest = prepared.lengths.argmax()
             raise UsageError(
-                f"The hypothesis {hypotheses[longest][:60]!r}… is too long: its {prepared.lengths[longest]} tokens leave "
-                f"no room for the text in the model's window of {self.manifest.max_tokens}. Shorten it."
+                f"The hypothesis {hypotheses[longest][:60]!r}… is too long: its {prepared.lengths[longest]} tokens "
+                f"leave no room for the text in the model's window of {self.manifest.max_tokens}. Shorten it."
             )
         return prepared
 

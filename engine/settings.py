@@ -86,9 +86,7 @@ class Settings(ModelSettings):
             if self.plan:
                 raise UsageError("--plan belongs to --agreement. Add that, such as --agreement 0.95.")
         elif not 0 < self.agreement < 1:
-            raise UsageError(
-                f"--agreement is {self.agreement}; it must lie between 0 and 1, such as 0.95. Leave it out for exact scores."
-            )
+            raise UsageError(f"--agreement is {self.agreement}; it must lie between 0 and 1, such as 0.95.")
         elif self.precision or self.layout:
             raise UsageError(
                 "--agreement chooses the precision and the layout itself. Leave out --precision and --layout."

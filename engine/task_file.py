@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from engine.reading.inputs import open_input
 from engine.reading.locate import split_name
@@ -145,4 +146,5 @@ def _yaml_problem(error: YAMLError) -> str:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
         return f"{str(error).splitlines()[0]}. Save it as UTF-8."
-    return f"line {mark.line + 1}: {getattr(error, 'problem', '')}. Indent with spaces, and quote text that holds : # {{ or [."
+    advice = "Indent with spaces, and put text that holds any of : # { [ in quotes."
+    return f"line {mark.line + 1}: {getattr(error, 'problem', '')}. {advice}"

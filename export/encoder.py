@@ -54,7 +54,7 @@ class _Encoder:
         self.batch, self.length = graph.size(self.ids, 0), graph.size(self.ids, 1)
         self.by_sequence = graph.shape(self.batch, -1, model.width)
         self.mask = self.op("Where", self.attends, graph.floats(0), graph.floats(MASKED))
-        self.relative = model.relative and RelativeBias(graph, model, model.relative, weights, self.positions)
+        self.relative = RelativeBias(graph, model, model.relative, weights, self.positions) if model.relative else None
         # Then the first layer projects each distinct token once. A GPU has no kernel to find them.
         self.embeds_by_id_alone = graph.dtype == np.float32 and not model.absolute_positions and TYPES not in weights
         self.everyone = self.queries(self.mask, self.positions)
@@ -77,7 +77,9 @@ class _Encoder:
         return op("Div", op("ReduceSum", state, [1], keepdims=0), op("ReduceSum", real, [1], keepdims=0))
 
     def queries(self, mask: str, positions: str, rows: str | None = None) -> _Queries:
-        return _Queries(self.op("Unsqueeze", mask, [1]), self.relative and self.relative.lookup(positions), rows)
+        return _Queries(
+            self.op("Unsqueeze", mask, [1]), self.relative.lookup(positions) if self.relative else None, rows
+        )
 
     def encode(self, last: _Queries) -> str:
         state = embedded = self.embed()

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-# Without VNNI, x86 adds two byte products in 16 bits: 2 × 255 × 63 fits, and 2 × 255 × 127 does not.
-MAX_WEIGHT = 63
+# Without VNNI, x86 adds the products of inputs 2k and 2k + 1 in 16 bits (VPMADDUBSW), and 255 × 128 just fits.
+# Limiting each such couple of weights, rather than each weight to half of that, nearly halves the rounding step.
+MAX_COUPLE = 128
+MAX_WEIGHT = 127
 DAMPING = 0.05
 BLOCK = 128
 
@@ -57,7 +59,9 @@ def round_weight(
 ) -> Rounded:
     """`weight` is [inputs, outputs]; `mean` and `covariance` describe x."""
     smoothed = (weight / gain[:, None]).astype(np.float32)
-    scales = np.maximum(np.abs(smoothed).max(0), 1e-12) / MAX_WEIGHT
+    couples = np.pad(smoothed, ((0, len(smoothed) % 2), (0, 0))).reshape(-1, 2, smoothed.shape[1])
+    largest = np.maximum(np.abs(couples.sum(1)).max(0), np.abs(smoothed).max(0))
+    scales = np.maximum(largest, 1e-12) / MAX_WEIGHT
     integers = _compensate(smoothed / scales, covariance * np.outer(gain, gain))
     shift = mean @ weight - (mean - centre) * gain @ integers * scales  # exact for the average row
     return Rounded(integers, scales, shift.astype(np.float32))
@@ -72,10 +76,12 @@ def _compensate(weight: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     upper = linalg.cholesky(covariance[::-1, ::-1], lower=True)[::-1, ::-1]
     absorbs = np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)
     weight = weight[order]
-    errors, integers = np.zeros_like(weight), np.zeros(weight.shape, np.int8)
+    errors, integers = np.zeros_like(weight), np.zeros((len(weight) + 1, weight.shape[1]), np.float32)
     for start in range(0, len(order), BLOCK):
         targets = weight[start : start + BLOCK] + absorbs[start : start + BLOCK, :start] @ errors[:start]
         for row, target in enumerate(targets, start):
-            rounded = np.clip(np.rint(target + absorbs[row, start:row] @ errors[start:row]), -MAX_WEIGHT, MAX_WEIGHT)
+            partner = integers[order[row] ^ 1]  # 0 until its own turn
+            low, high = np.maximum(-MAX_COUPLE - partner, -MAX_WEIGHT), np.minimum(MAX_COUPLE - partner, MAX_WEIGHT)
+            rounded = np.clip(np.rint(target + absorbs[row, start:row] @ errors[start:row]), low, high)
             errors[row], integers[order[row]] = weight[row] - rounded, rounded
-    return integers
+    return integers[:-1].astype(np.int8)

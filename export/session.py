@@ -33,7 +33,7 @@ class Session:
         self._session = onnxruntime.InferenceSession(graph or str(folder.graph), options, providers=list(providers))
         self._session.disable_fallback()
         self.providers: list[str] = self._session.get_providers()
-        self.inputs = {item.name: INPUT_TYPES[item.type] for item in self._session.get_inputs()}
+        self.inputs: dict[str, type] = {item.name: INPUT_TYPES[item.type] for item in self._session.get_inputs()}
 
     def run(self, feed: Feed) -> list[np.ndarray]:
         """The graph takes the inputs that it knows and leaves the rest."""

@@ -5,6 +5,8 @@ import resource
 import signal
 import sys
 
+import joblib  # noqa: F401  (all imported here, once, by the server that forks the runs)
+
 import engine.agreement.apply
 import engine.chunks
 import engine.cli

@@ -5,7 +5,7 @@ import numpy as np
 from engine import decide
 from engine.agreement.certify import Certificate
 from engine.agreement.stages import Stage, Stages
-from engine.logits import unscored
+from engine.logits import any_truncated, unscored
 from engine.runner import Meter
 from engine.scoring import Premises
 
@@ -25,7 +25,7 @@ def judge(certificate: Certificate, stages: Stages, premises: Premises, meter: M
     logits, reached, truncated = (
         decide.deciding(task, exact).astype(np.float64),
         np.full(exact.shape, EXACT),
-        exact["truncated"].any(1),
+        any_truncated(exact),
     )
 
     if cascade and len(rest):

@@ -37,8 +37,9 @@ def first_row(top: Sequence[Sequence[str]], file: File) -> int:
             or find_header(top[index + 1 :], file.expected) is not None
         ):
             raise UsageError(
-                f"{file.name}, line {index + 1}: {name[:60]!r} does not look like a header. Start the file with the header "
-                f"{file.expected!r}, confirm this one with --text-column, or read one text a line with --format txt."
+                f"{file.name}, line {index + 1}: {name[:60]!r} does not look like a header. Start the file "
+                f"with the header {file.expected!r}, confirm this one with --text-column, or read one text a line "
+                "with --format txt."
             )
     return index
 

@@ -85,7 +85,8 @@ def _evident_format(file: File) -> Format:
     if re.search(rf'(^|[,;\t|])[" ]*{re.escape(file.expected)}[" ]*($|[,;\t|])', first, re.IGNORECASE):
         return "csv"
     raise UsageError(
-        "Standard input starts with neither a JSON object nor a header. Name its format, such as --format txt for one text a line."
+        "Standard input starts with neither a JSON object nor a header. "
+        "Name its format, such as --format txt for one text a line."
     )
 
 

@@ -94,10 +94,8 @@ def _expand(filesystem: fs.FileSystem, pattern: str) -> tuple[str, list[str]]:
     if not re.search(r"[*?\[]", pattern):
         return base, []
     if not isinstance(filesystem, fs.LocalFileSystem):
-        deep = lambda path: "**" in pattern or path.count("/") == pattern.count("/")  # noqa: E731
-        return base, [
-            path for path in _walk(filesystem, base) if deep(path) and fnmatchcase(path, pattern.replace("**/", "*"))
-        ]
+        paths = [path for path in _walk(filesystem, base) if "**" in pattern or path.count("/") == pattern.count("/")]
+        return base, [path for path in paths if fnmatchcase(path, pattern.replace("**/", "*"))]
     matches = [Path(match) for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
     return base, list(
         {

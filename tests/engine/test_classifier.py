@@ -179,10 +179,11 @@ def test_a_repeated_text_is_scored_once(model, tmp_path):
 
 
 def test_memory_levels_off_as_lengths_cycle(tmp_path):
-    model = tiny.make_checkpoint(tmp_path, "deberta-v3", max_position_embeddings=512)
+    model = tiny.make_checkpoint(tmp_path / "model", "deberta-v3", max_position_embeddings=512)
+    wide = tiny.edited(model, tmp_path / "wide", "tokenizer_config.json", model_max_length=512)
     program = f"""
 import engine, psutil
-classifier = engine.Classifier(engine.Task.from_labels("zoo"), model={str(tiny.edited(model, tmp_path / "wide", "tokenizer_config.json", model_max_length=512))!r}, threads=1)
+classifier = engine.Classifier(engine.Task.from_labels("zoo"), model={str(wide)!r}, threads=1)
 for start in range(8):
     classifier.classify(["rain " * length for length in range(1 + start, 504, 8)])
     print(psutil.Process().memory_info().rss)"""

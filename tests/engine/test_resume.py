@@ -8,13 +8,15 @@ import signal
 import sys
 import time
 from itertools import count
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import small_chunks
 import tiny
-from small_chunks import command
 
 from engine import Classifier, Task
 from export.session import Session
@@ -26,7 +28,8 @@ processes.set_forkserver_preload(["small_chunks"])
 
 
 @pytest.fixture
-def start(model, tmp_path):
+def start(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(small_chunks.__file__).parent))  # the server does not inherit sys.path
     pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS)}), tmp_path / "in.parquet")
     Classifier(Task.from_labels("a"), model=model)  # converted before the clock starts
 
@@ -44,7 +47,9 @@ def start(model, tmp_path):
             "run.json",
             *flags,
         ]
-        process = processes.Process(target=command, args=(tmp_path, dict(os.environ), file_limit, *map(str, call)))
+        process = processes.Process(
+            target=small_chunks.command, args=(tmp_path, dict(os.environ), file_limit, *map(str, call))
+        )
         process.start()
         return process
 
@@ -180,8 +185,6 @@ def test_onnx_runtimes_own_out_of_memory_error_is_recognised(model):
     session, shape = Classifier(Task.from_labels("zoo"), model=model)._labeller.scorer.runner._session, (20_000, 128)
     feed = dict.fromkeys(["input_ids", "position_ids"], np.ones(shape, int))
     feed |= {"attends": np.ones((*shape, 128), bool), "readout": np.zeros((20_000, 1), int)}
-    import psutil
-
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (500 << 20), limits[1]))
     try:

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -45,7 +46,25 @@ def test_weights_cannot_saturate_without_vnni(model, tmp_path):
     tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights = [tensors[node.input[1]] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
     assert len(weights) == 3 + 2  # of two layers: the first after its attention, and the keys and values of the last
-    assert all(2 * 255 * np.abs(weight.astype(int)).max() <= 32_767 for weight in weights)
+    assert all(255 * np.abs(weight[::2].astype(int) + weight[1::2]).max() <= 32_767 for weight in weights)
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_this_processor_multiplies_the_largest_bytes_exactly(rows):
+    random, moments = np.random.default_rng(0), Moments(1000)
+    moments.add(random.normal(size=(2000, 1000)).astype(np.float32))
+    weight = (
+        random.choice([-1.0, 0, 1], (1000, 64)) * (np.arange(1000) % 4 % 3 > 0)[:, None]
+    )  # ±127 in rows 1, 2, 5, 6…
+    integers = round_weight(weight, moments.mean, moments.covariance, moments.mean, np.ones(1000)).integers
+    assert np.abs(integers).max() == 127
+    graph = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 20]> g (uint8[n,k] x) => (int32[n,m] y) { y = MatMulInteger(x, w) }'
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(integers, "w"))
+    x = np.full((rows, 1000), 255, np.uint8)
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.astype(int) @ integers)
 
 
 def test_a_damaged_conversion_is_refused(model, tmp_path, monkeypatch):
@@ -90,6 +109,6 @@ def test_rounding_beats_rounding_to_nearest_on_correlated_inputs():
     centre, gain, unseen = moments.mean, rounding.smoothing_gain(weight, moments.covariance), x[2000:]
     rounded = round_weight(weight, moments.mean, moments.covariance, centre, gain)
     ours = (unseen - centre) * gain @ rounded.integers * rounded.scales + rounded.shift
-    step = np.abs(weight).max(0) / rounding.MAX_WEIGHT
+    step = np.abs(weight).max(0) / 63
     nearest = unseen @ (np.rint(weight / step) * step)
     assert np.abs(ours - unseen @ weight).mean() < 0.5 * np.abs(nearest - unseen @ weight).mean()

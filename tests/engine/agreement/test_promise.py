@@ -103,7 +103,7 @@ def test_the_promise_holds_and_saves_work(tmp_path, by_topic):
 
 
 def test_the_promise_holds_when_the_input_drifts_away_from_a_stored_plan(tmp_path):
-    """The drift lies at the end of the input, and ranges across the point where the stored plan stops being good enough."""
+    """The drift lies at the end of the input, and ranges across the point where the stored plan stops serving."""
     assert World(1000).run(tmp_path, 0).plan == "fitted"
     (stored,) = tmp_path.iterdir()
     plan, runs = stored.read_bytes(), []
