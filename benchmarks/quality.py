@@ -10,7 +10,6 @@ from sklearn.metrics import f1_score
 from benchmarks.harness import arguments, reference_path, report
 from benchmarks.workloads import WORKLOADS, Workload
 from engine import export_model
-from engine.devices import Device
 from engine.models import load_scorer
 from engine.premises import Premise
 from engine.runner import Meter
@@ -26,9 +25,13 @@ VARIANTS = {
 
 def logits(workload: Workload, rows: range, options: argparse.Namespace, **settings: Any) -> np.ndarray:
     texts, task = workload.rows(options.folder)["text"].take(list(rows)).to_pylist(), workload.task(options.folder)
-    scorer = load_scorer(
-        Settings(**{"model": workload.model, "long_text": "truncate"} | settings), Device("cpu", options.threads)
-    )
+    settings = {
+        "model": workload.model,
+        "long_text": "truncate",
+        "device": "cpu",
+        "threads": options.threads,
+    } | settings
+    scorer = load_scorer(Settings(**settings))
     wanted = np.ones((len(texts), len(task.labels)), bool)
     return scorer.score(Premises([Premise(text) for text in texts]), task.hypotheses, wanted, Meter())
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 from engine import decide
 from engine.agreement.stages import Stages
 from engine.chunks import Chunk, Pace
-from engine.devices import Device
 from engine.logits import any_truncated
 from engine.models import load_scorer, model_of
 from engine.premises import Renderer
@@ -43,7 +42,7 @@ class Labeller:
 
     @cached_property
     def scorer(self) -> Scorer:
-        scorer = self._loaded or load_scorer(self.settings, Device(self.settings.device, self.settings.threads))
+        scorer = self._loaded or load_scorer(self.settings)
         if self.task.multi_label and scorer.contradiction is None:
             outputs = ", ".join(scorer.arranger.manifest.outputs)
             raise UsageError(

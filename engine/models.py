@@ -32,9 +32,12 @@ def model_of(settings: ModelSettings, task: Task | None) -> dict[str, str | None
     return {"model": model, "revision": settings.revision or (task.revision if task else None)}
 
 
-def load_scorer(settings: Settings, device: Device) -> Scorer:
+def load_scorer(settings: Settings) -> Scorer:
+    device = Device(
+        "cpu" if (settings.device, settings.precision) == ("auto", "int8") else settings.device, settings.threads
+    )
     if settings.precision == "int8" and device.is_gpu:
-        raise UsageError("--precision int8 is for CPUs. Leave it out, or add --device cpu.")
+        raise UsageError("--precision int8 is for CPUs. Leave it out, or use --device cpu.")
     cache = ScoreCache(settings.cache) if settings.cache else None
     folder = resolve(settings, "fp16" if device.is_gpu else "fp32")
     outputs = find_outputs(folder.manifest, settings)
@@ -77,6 +80,9 @@ def converted(model: str, revision: str | None, *, embeds: bool = False) -> Mode
         from export.convert import convert
 
         checkpoint = fetch(model, revision)
+        if is_runnable(checkpoint.path):  # published as a graph, with no weights to convert
+            folder = open_folder(checkpoint.path).copy_to(target)
+            return replace(folder, manifest=replace(folder.manifest, source=model, revision=checkpoint.revision))
         log.info("Converting %s. This happens once.", model)
         if model == DEFAULT_MODEL:
             log.info("Part of its training data is for non-commercial use only; that of %s-c is not.", model)

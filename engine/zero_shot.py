@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from engine.classifier import as_table, classify_table
-from engine.devices import Device
 from engine.labeller import Labeller
 from engine.models import load_scorer
 from engine.settings import Settings
@@ -17,7 +16,7 @@ TASK_NAME = "zero-shot-classification"
 class ZeroShotPipeline:
     def __init__(self, settings: Settings, defaults: dict[str, Any]) -> None:
         self._settings, self._defaults = settings, defaults
-        self._scorer = load_scorer(settings, Device(settings.device, settings.threads))
+        self._scorer = load_scorer(settings)
 
     def __call__(self, sequences: str | Iterable[str], candidate_labels: Any = None, **call: Any) -> Any:
         """For each text, {"sequence", "labels", "scores"} with the best label first."""

@@ -17,8 +17,9 @@ def find_header(top: Sequence[Sequence[str]], expected: str) -> int | None:
     widest = 0
     for index, row in enumerate(top):
         if expected.strip().casefold() in (cell.strip().casefold() for cell in row):
-            set_apart = index == 0 or not filled(top[index - 1])
-            return index if set_apart or filled(row) > widest else None
+            # Otherwise this may be a row of data with that word in a cell, below a header that lacks it.
+            set_apart = index > 0 and not filled(top[index - 1]) and all(map(filled, top[index + 1 : index + 2]))
+            return index if set_apart or filled(row) > widest + (widest > 1) else None
         widest = max(widest, filled(row))
     return None
 

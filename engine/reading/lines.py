@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from engine.reading.header import find_header
 from engine.reading.source import File, Source, blocks
 from export.errors import UsageError
 
@@ -19,6 +20,12 @@ def read_text(file: File) -> Source:
             for block in blocks(lines, len):
                 yield pa.record_batch([[line.removesuffix("\n") for line in block]], TEXT_SCHEMA)
 
+    with file.text() as lines:
+        cells = next(lines, "").split("\t")
+    if not file.options.format and len(cells) > 1 and find_header([cells], file.expected) is not None:
+        raise UsageError(
+            f"{file.name} starts with the header of a table. Add --format tsv, or --format txt if it is a text."
+        )
     return Source(TEXT_SCHEMA, sum(map(len, batches())), batches)
 
 

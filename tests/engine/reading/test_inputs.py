@@ -87,6 +87,12 @@ def test_one_column_keeps_each_text_whole(saved):
     assert saved("a.txt", "\r\n".join([*texts, "un\u2028broken\x0c", ""])) == {"text": [*texts, "un\u2028broken\x0c"]}
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\r\n"])
+def test_a_cell_that_says_text_is_not_a_header(saved, ending):
+    table = saved("a.csv", ending.join([",body,kind", "0,hello,text", "1,bye,image", ""]))
+    assert table == {"column_1": ["0", "1"], "body": ["hello", "bye"], "kind": ["text", "image"]}
+
+
 def test_a_file_that_quotes_nothing(saved):
     content = 'id\ttext\n1\t"Hello," she said\n'
     with pytest.raises(UsageError, match=r"line 2.*--no-quotes"):
@@ -106,6 +112,7 @@ def test_a_file_that_quotes_nothing(saved):
         ("a.csv", "Title\ntext\nfirst\n", "line 1.*header"),
         ("a.csv", "text,text\na,b\n", "2 columns called 'text'"),
         ("a.csv", "", "is empty"),
+        ("a.txt", "id\ttext\n1\tok\n", "--format tsv"),
         ("a.csv.gz", gzip.compress(CSV.encode() * 99, mtime=0)[:-20], "Cannot read"),
         ("a.jsonl", JSONL + '{"text": "cut', "line 4"),
         ("a.jsonl", JSONL + '{"id": 4}', "line 4.*one type"),
