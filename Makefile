@@ -10,7 +10,7 @@ example: $(VENV)/.installed
 	$(VENV)/bin/engine classify examples/messages.csv -o -
 
 test: $(DEV_VENV)/.installed
-	$(DEV_VENV)/bin/pytest $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(DEV_VENV)/bin/pytest -n 2 $(ARGS)
 
 lint: $(DEV_VENV)/.installed
 	$(DEV_VENV)/bin/ruff check .

@@ -8,15 +8,16 @@ from export.errors import UsageError
 if TYPE_CHECKING:
     from engine.classifier import Classifier
     from engine.exporting import export_model
-    from engine.task import Label, Task
+    from engine.task import Label, Rule, Task
     from engine.zero_shot import pipeline
 
-__all__ = ["Classifier", "Label", "Task", "UsageError", "export_model", "pipeline"]
+__all__ = ["Classifier", "Label", "Rule", "Task", "UsageError", "export_model", "pipeline"]
 
 # Imported on first use, so that `engine --help` loads neither Arrow nor ONNX Runtime.
 _HOMES = {
     "Classifier": "classifier",
     "Label": "task",
+    "Rule": "task",
     "Task": "task",
     "export_model": "exporting",
     "pipeline": "zero_shot",

@@ -71,7 +71,10 @@ def result_batch(task: Task, judgement: Judgement, rows: list[int | str], schema
         columns = [pa.ListArray.from_arrays(offsets, names.take(chosen.nonzero()[1]))]
     else:
         best = chosen.argmax(1)
-        columns = [names.take(best), pa.array(scores[np.arange(len(best)), best])]
+        columns = [
+            names.take(pa.array(best, mask=~chosen.any(1))),
+            pa.array(scores[np.arange(len(best)), best], from_pandas=True),
+        ]
     columns.append(by_label(scores, pa.float32()))
 
     statuses = np.where(judgement.truncated, "truncated", "ok").tolist()

@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 from export.errors import UsageError
@@ -25,12 +26,22 @@ class Device:
         self.card = _choose_card(name)
         self.is_gpu = self.card is not None
         self.name = f"cuda:{self.card}" if self.is_gpu else "cpu"
-        self.threads = threads or cpu_count()
-        self.workers = 2 if self.is_gpu else self.threads  # on a GPU, one lays out while the other waits
-        self.pool = ThreadPoolExecutor(self.workers, "engine-batch")
         self.providers: tuple[Any, ...] = CPU if self.card is None else _cuda_providers(self.card)
-        # A cautious guess at operations a second. It sizes chunks, so that their edges never depend on the clock.
-        self.nominal_speed = 1e13 if self.is_gpu else 6e10 * self.threads
+        self._threads = threads
+
+    @cached_property
+    def workers(self) -> int:
+        """On a GPU, one lays out a batch while the other waits for its own."""
+        return 2 if self.is_gpu else self._threads or cpu_count()
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.workers, "engine-batch")
+
+    @property
+    def nominal_speed(self) -> float:
+        """A cautious guess at operations a second. It sizes chunks, so that their edges never depend on the clock."""
+        return 1e13 if self.is_gpu else 6e10 * self.workers
 
 
 def cpu_count() -> int:

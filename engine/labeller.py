@@ -7,13 +7,12 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from engine import decide
 from engine.agreement.stages import Stages
 from engine.chunks import Chunk, Pace
-from engine.logits import any_truncated
+from engine.judging import judge
 from engine.models import load_scorer, model_of
 from engine.premises import Renderer
 from engine.reading.locate import METADATA_KEY
@@ -34,7 +33,9 @@ class Labeller:
 
     def __init__(self, task: Task, settings: Settings, scorer: Scorer | None = None) -> None:
         self.task, self.settings, self._loaded = task, replace(settings, **model_of(settings, task)), scorer  # type: ignore[arg-type]
-        self.result_schema = decide.result_schema(task, settings.prefix, explained=settings.agreement is not None)
+        self.result_schema = decide.result_schema(
+            task, settings.prefix, explained=bool(settings.agreement or task.has_rules)
+        )
 
     @cached_property
     def stages(self) -> Stages:
@@ -43,12 +44,13 @@ class Labeller:
     @cached_property
     def scorer(self) -> Scorer:
         scorer = self._loaded or load_scorer(self.settings)
-        if self.task.multi_label and scorer.contradiction is None:
+        if self.task.needs_contradiction and scorer.contradiction is None:
             outputs = ", ".join(scorer.arranger.manifest.outputs)
             raise UsageError(
                 f"This task needs the output that means contradiction. Name it with --contradiction-label: {outputs}."
             )
-        scorer.arranger.prepare(self.task.hypotheses)
+        for hypotheses in filter(None, (self.task.hypotheses, self.task.rule_hypotheses)):
+            scorer.arranger.prepare(hypotheses)  # refuses one that is too long
         return scorer
 
     @cached_property
@@ -101,15 +103,5 @@ class Labeller:
 
     def results(self, chunk: Chunk, meter: Meter, certificate: "Certificate | None" = None) -> pa.RecordBatch:
         """The new columns for one chunk."""
-        task, premises = self.task, Premises(list(chunk.premises))
-        if certificate:
-            from engine.agreement.apply import judge
-
-            judgement = judge(certificate, self.stages, premises, meter)
-        else:
-            logits = self.scorer.score(
-                premises, task.hypotheses, np.ones((len(premises), len(task.labels)), bool), meter
-            )
-            scores = decide.scores_of(task, decide.deciding(task, logits))
-            judgement = decide.Judgement(scores, decide.choose(task, scores), any_truncated(logits))
-        return decide.result_batch(task, judgement, chunk.rows, self.result_schema)
+        judgement = judge(self.stages, Premises(list(chunk.premises)), certificate, meter)
+        return decide.result_batch(self.task, judgement, chunk.rows, self.result_schema)

@@ -46,6 +46,7 @@ def load_scorer(settings: Settings) -> Scorer:
         arranger = Arranger(
             folder.manifest, Tokenizer(folder), settings.layout or "pair", settings.long_text == "truncate"
         )
+        device.pool  # noqa: B018  (counting the cores is slow too, so it happens while the weights load)
         return Scorer(arranger, runner.result(), *outputs, cache)
 
 

@@ -25,6 +25,15 @@ class Premise(NamedTuple):
     string: str
     parts: tuple[tuple[int, int], ...] = ()  # where each Part ends, and which it is; none if all is text
 
+    @property
+    def text(self) -> str:
+        """Without the template and the context."""
+        starts = [0, *(end for end, _ in self.parts)]
+        texts = [
+            self.string[start:end] for start, (end, part) in zip(starts, self.parts, strict=False) if part == Part.TEXT
+        ]
+        return "\n".join(texts) if self.parts else self.string
+
     def key(self, salt: bytes = b"") -> bytes:
         """A hash that stands for the premise in anything stored."""
         return hashlib.sha256(salt + f"{self.parts}{self.string}".encode()).digest()[:16]

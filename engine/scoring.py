@@ -105,6 +105,13 @@ class Scorer:
                 self.cache.write(keys, missing, result)
         return result
 
+    def fill(
+        self, logits: np.ndarray, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter
+    ) -> None:
+        """Score the `wanted` pairs that `logits` lacks, into it."""
+        if (missing := wanted & np.isnan(logits["entailment"])).any():
+            logits[missing] = self.score(premises, hypotheses, missing, meter)[missing]
+
     def identity(self, hypotheses: tuple[str, ...]) -> list[object]:
         """All that determines a pair's logits, besides the pair. The fingerprint covers model and precision."""
         arranger, outputs = self.arranger, (self.entailment, self.contradiction)

@@ -1,8 +1,11 @@
 """A task: the labels, their hypotheses, and how scores become predictions."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from string import Formatter
 from typing import Any
@@ -15,12 +18,45 @@ DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
+class Rule:
+    """Decides its label for a row that meets all its conditions."""
+
+    name: str
+    then: bool
+    matches: str | None = None
+    contains: tuple[str, ...] = ()
+    entails: tuple[str, ...] = ()
+    not_entails: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        texts = [*self.contains, *self.entails, *self.not_entails]
+        if not (self.matches or texts):
+            raise UsageError(f"The rule {self.name!r} needs a condition: matches, contains, entails or not_entails.")
+        if not all(text.strip() for text in (self.name, *texts)):
+            raise UsageError(f"The rule {self.name!r} has a blank name, word or hypothesis.")
+        try:
+            re.compile(self.matches or "")
+        except re.error as error:
+            raise UsageError(f"The pattern of the rule {self.name!r} is not a regular expression: {error}.") from error
+
+    def fits(self, text: str) -> bool:
+        """Whether `text` meets the conditions that need no model."""
+        return bool(re.search(self.matches or "", text) and (not self.contains or self._words.search(_folded(text))))
+
+    @cached_property
+    def _words(self) -> re.Pattern[str]:
+        phrases = (r"\s+".join(map(re.escape, _folded(phrase).split())) for phrase in self.contains)
+        return re.compile(rf"(?<!\w)(?:{'|'.join(phrases)})(?!\w)")
+
+
+@dataclass(frozen=True)
 class Label:
     name: str
     hypothesis: str
     threshold: float | None = None
     alternatives: tuple[str, ...] = ()
     group: str | None = None
+    rules: tuple[Rule, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.name.strip():
@@ -81,6 +117,24 @@ class Task:
         return tuple(label.hypothesis for label in self.labels)
 
     @property
+    def rule_hypotheses(self) -> tuple[str, ...]:
+        """Those that only rules use."""
+        own = set(self.hypotheses)
+        return tuple(dict.fromkeys(hypothesis for hypothesis in self._claims() if hypothesis not in own))
+
+    @property
+    def has_rules(self) -> bool:
+        return any(label.rules for label in self.labels)
+
+    @property
+    def needs_contradiction(self) -> bool:
+        """Whether any hypothesis is judged alone, rather than against the other labels'."""
+        return self.multi_label or bool(self._claims())
+
+    def _claims(self) -> list[str]:
+        return [claim for label in self.labels for rule in label.rules for claim in (*rule.entails, *rule.not_entails)]
+
+    @property
     def thresholds(self) -> list[float]:
         return [DEFAULT_THRESHOLD if label.threshold is None else label.threshold for label in self.labels]
 
@@ -90,6 +144,10 @@ class Task:
             self, dict_factory=lambda items: {key: value for key, value in items if value not in (None, ())}
         )
         return fields | {"labels": {label.pop("name"): label for label in fields["labels"]}}
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def fill_template(template: str, name: str) -> str:

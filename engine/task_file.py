@@ -13,7 +13,7 @@ from ruamel.yaml.error import YAMLError
 from engine.reading.inputs import open_input
 from engine.reading.locate import split_name
 from engine.settings import DEFAULT_TEMPLATE, ReadOptions, TaskOptions
-from engine.task import Label, Task, fill_template
+from engine.task import Label, Rule, Task, fill_template
 from export.errors import UsageError
 from export.folder import TASK
 
@@ -37,11 +37,21 @@ class _Section(BaseModel):
         return {key: value for key, value in fields.items() if value != ""}
 
 
+class _RuleSection(_Section):
+    name: str | None = None
+    matches: str | None = None
+    contains: Texts = ()
+    entails: Texts = ()
+    not_entails: Texts = ()
+    then: bool
+
+
 class _LabelSection(_Section):
     hypothesis: str | None = None
     alternatives: Texts = ()
     threshold: float | None = None
     group: str | None = None
+    rules: tuple[_RuleSection, ...] = ()
 
 
 def _by_name(labels: Any) -> Any:
@@ -127,8 +137,17 @@ def _task(file: _TaskFile, options: TaskOptions, folder: Path) -> Task:
     template, *other_templates = file.template or [DEFAULT_TEMPLATE]
     labels = []
     for name, entry in file.labels.items():
+        rules = (
+            Rule(**dict(rule) | {"name": rule.name or f"{name} rule {place}"})
+            for place, rule in enumerate(entry.rules, 1)
+        )
         label = Label(
-            name, entry.hypothesis or fill_template(template, name), entry.threshold, entry.alternatives, entry.group
+            name,
+            entry.hypothesis or fill_template(template, name),
+            entry.threshold,
+            entry.alternatives,
+            entry.group,
+            tuple(rules),
         )
         if entry.hypothesis is None:
             label = replace(

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -28,6 +27,8 @@ class Weights:
     """Tensors by name, spelt the same whether or not the checkpoint has a head."""
 
     def __init__(self, folder: Path) -> None:
+        import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16; too slow to import for every run)
+
         self._folder = folder
         self._places: dict[str, tuple[Path, str]] = {}
         for path in weight_files(folder):

@@ -7,7 +7,7 @@ import sys
 
 import joblib  # noqa: F401  (all imported here, once, by the server that forks the runs)
 
-import engine.agreement.apply
+import engine.agreement.certify
 import engine.chunks
 import engine.cli
 import engine.embedding

@@ -26,7 +26,7 @@ def test_scores_equal_the_pipeline(name):
     path = fetch(name, None).path
     model = transformers.AutoModelForSequenceClassification.from_pretrained(path, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(path)
-    long = " ".join(tiny.TEXTS[: 40 if name in MODELS else 26])
+    long = " ".join(tiny.TEXTS[: 40 if name in MODELS else 27])
     assert len(tokenizer(long).input_ids) >= 512
     for multi_label, texts in ((False, [*TEXTS, long]), (True, TEXTS[:2])):
         classifier = Classifier(Task.from_labels(LABELS, multi_label=multi_label), model=name, long_text="truncate")

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from engine import Task, decide
-from engine.agreement.apply import judge
 from engine.agreement.bounds import RISK, Comparison, lower_bound
 from engine.agreement.certify import certify
 from engine.agreement.sample import Sampler
 from engine.agreement.stages import Prices, Stage
 from engine.chunks import Pace
 from engine.journal import Journal
+from engine.judging import judge
 from engine.logits import unscored
 from engine.premises import Premise, Renderer
 from engine.reading.source import Source
@@ -50,7 +50,7 @@ class World:
         }
         self.texts = [f"{row} of {seed}" for row in range(ROWS)]
         self.int8 = self.shared = True
-        self.exact = SimpleNamespace(arranger=SimpleNamespace(truncates=lambda premises, _: False))
+        self.exact = SimpleNamespace(arranger=SimpleNamespace(truncates=lambda premises, _: False), fill=self.fill)
         self.scored_exactly = np.zeros(self.logits.shape, int)
 
     def rows(self, premises):
@@ -61,6 +61,10 @@ class World:
         logits["entailment"][wanted] = logits["margin"][wanted] = self.tables[stage][rows][wanted]
         self.scored_exactly[rows] += wanted & (stage is Stage.PAIRS)
         return logits
+
+    def fill(self, logits, premises, hypotheses, wanted, meter):
+        missing = wanted & np.isnan(logits["entailment"])
+        logits[missing] = self.score(Stage.PAIRS, premises, missing, meter)[missing]
 
     def embed(self, premises, meter):
         return np.eye(LABELS) if premises.items[0].string.startswith("This") else self.vectors[self.rows(premises)]
@@ -82,7 +86,7 @@ class World:
         )
         sampler = Sampler(self, source, renderer, Pace(1e9, LABELS, 1, 1), Journal(), Tally(self.task))
         certificate = certify(sampler, Settings(agreement=TARGET, plan=plans, seed=seed))
-        judgement = judge(certificate, self, Premises([Premise(text) for text in self.texts]), Meter())
+        judgement = judge(self, Premises([Premise(text) for text in self.texts]), certificate, Meter())
         comparison = Comparison(judgement.chosen, decide.choose(self.task, decide.scores_of(self.task, self.logits)))
         return SimpleNamespace(
             agreement=comparison.agreeing / ROWS, comparison=comparison, judgement=judgement, **certificate.summary
