@@ -1,5 +1,6 @@
 """The `engine` command. Each subcommand imports what it needs when it runs, so that help is quick."""
 
+import gc
 import logging
 import os
 import sqlite3
@@ -92,3 +93,5 @@ def main() -> None:
     except (UsageError, OSError, sqlite3.Error, FloatingPointError, MemoryError) as error:
         log.error("Error: %s", str(error) or "out of memory. Try fewer --threads.")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # the last collection at exit would take a tenth of a second

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from engine.reading.source import NUMBERS
 from export.errors import UsageError
 
 MAX_CHARACTERS = 2_000_000
@@ -87,7 +88,7 @@ def find_column(schema: pa.Schema, name: str) -> str:
 
 def find_text_column(schema: pa.Schema, name: str | None) -> str:
     if name is None and not _named(schema, "text"):
-        candidates = [column.name for column in schema if _is_text(column.type)]
+        candidates = [column.name for column in schema if _is_text(column.type) and column.metadata != NUMBERS]
         if len(candidates) != 1:
             raise UsageError(
                 f"The input has no column 'text'. Name the right one with --text-column: {_listing(schema.names)}."

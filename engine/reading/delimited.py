@@ -11,11 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from engine.reading.header import TOP_ROWS, filled, find_header, first_row, name_columns
-from engine.reading.source import File, Source, blocks
+from engine.reading.source import NUMBERS, File, Source, blocks
 from export.errors import UsageError
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for one column, whose texts may hold any of the others unquoted
+SURVEYED_ROWS = 200
 MAX_CELL_CHARACTERS = 200_000_000
 
 
@@ -31,7 +32,13 @@ def read_delimited(file: File) -> Source:
         if row and unnamed:
             used.update(index for index in unnamed if row[index])
     names = name_columns(header, used, skipped, file)
-    schema = pa.schema([(name, pa.string()) for name in names.values()])
+    start = [row for row in islice(_rows(file, delimiter, skipped, len(header)), SURVEYED_ROWS) if row]
+    numeric = [
+        index for index in names if (cells := "".join(row[index] for row in start)) and not any(map(str.isalpha, cells))
+    ]
+    schema = pa.schema(
+        [pa.field(name, pa.string(), metadata=NUMBERS if index in numeric else None) for index, name in names.items()]
+    )
 
     def batches() -> Iterator[pa.RecordBatch]:
         cells = (row or [""] for row in islice(_rows(file, delimiter, skipped, len(header)), rows))

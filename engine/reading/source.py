@@ -15,6 +15,7 @@ from export.errors import UsageError
 
 BATCH_ROWS = 4096
 BATCH_BYTES = 16 << 20
+NUMBERS = {b"holds": b"numbers"}  # marks a column of ids or dates that is kept as text, but is not one to classify
 
 Row = TypeVar("Row")
 

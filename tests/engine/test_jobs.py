@@ -144,6 +144,14 @@ def test_mistakes_are_refused_before_any_model_is_loaded(cli, corpus, tmp_path, 
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_the_only_text_column_of_a_csv_is_not_its_ids(classify, tmp_path):
+    (tmp_path / "both.csv").write_text("id,day,body\n007,2024-01-02,\n008,2024-01-03,ok\n")
+    (tmp_path / "ids.csv").write_text("id\n007\n")
+    rows = map(json.loads, classify("both.csv", "-o", "-").out.splitlines())
+    assert [row["prediction_status"] for row in rows] == ["empty", "ok"]
+    assert "--text-column" in classify("ids.csv").err
+
+
 def test_a_read_only_folder_is_refused(cli, corpus, monkeypatch):
     monkeypatch.setattr("os.access", lambda *_: False)  # root may write anywhere
     assert "read-only" in cli("classify", corpus, "--labels", "a,b", "--model", "./no/such/model").err

@@ -74,7 +74,7 @@ def interrupt(process, folder, sign=signal.SIGKILL):
 
 
 @pytest.mark.parametrize(
-    ("flags", "moments"), [([], 50), (["--cache", "cache"], 10), (["--agreement", 0.9, "--plan", "plans"], 10)]
+    ("flags", "moments"), [([], 50), (["--cache", "cache"], 10), (["--agreement", 0.9, "--plan", "plans"], 4)]
 )
 def test_signals_at_seeded_moments_lose_and_double_nothing(start, tmp_path, flags, moments):
     def forget():

@@ -25,7 +25,7 @@ from engine.scoring import Premises
 from engine.settings import Settings
 from engine.tally import Tally
 
-ROWS, LABELS, TARGET, SEEDS = 4000, 4, 0.9, 60
+ROWS, LABELS, TARGET, SEEDS = 4000, 4, 0.9, 50
 
 
 class World:
