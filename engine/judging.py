@@ -35,7 +35,7 @@ def judge(stages: Stages, premises: Premises, certificate: "Certificate | None",
         any_truncated(logits),
     )
     if cascade and drafted.any():
-        rest = Premises([premises.items[row] for row in np.flatnonzero(drafted)])
+        rest = Premises([premises.items[row] for row in np.flatnonzero(drafted).tolist()])
         settled = _settle(cascade, stages, rest, meter)
         values[drafted], reached[drafted] = settled.logits, settled.stages
         truncated[drafted] = scorer.arranger.truncates(rest, task.hypotheses)

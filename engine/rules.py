@@ -60,7 +60,7 @@ class _Conditions:
         """Those of `rows`, [premises] of bool, that meet all the rule's conditions."""
         holds = rows.copy()
         if rule.matches or rule.contains:
-            holds[rows] = [rule.fits(self._premises.items[row].text) for row in np.flatnonzero(rows)]
+            holds[rows] = [rule.fits(self._premises.items[row].text) for row in np.flatnonzero(rows).tolist()]
         claims = [(hypothesis, True) for hypothesis in rule.entails] + [
             (hypothesis, False) for hypothesis in rule.not_entails
         ]

@@ -138,7 +138,7 @@ def _task(file: _TaskFile, options: TaskOptions, folder: Path) -> Task:
     labels = []
     for name, entry in file.labels.items():
         rules = (
-            Rule(**dict(rule) | {"name": rule.name or f"{name} rule {place}"})
+            Rule(rule.name or f"{name} rule {place}", **rule.model_dump(exclude={"name"}))
             for place, rule in enumerate(entry.rules, 1)
         )
         label = Label(

@@ -12,7 +12,7 @@ from export.folder import ModelFolder
 Feed = Mapping[str, np.ndarray]
 CPU = ("CPUExecutionProvider",)
 OUT_OF_MEMORY = re.compile("Failed to allocate|bad.alloc|out of memory|ALLOC_FAILED|Available memory of")
-INPUT_TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": np.bool_}
+INPUT_TYPES: dict[str, type] = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": np.bool_}
 
 
 class Session:
@@ -33,11 +33,11 @@ class Session:
         self._session = onnxruntime.InferenceSession(graph or str(folder.graph), options, providers=list(providers))
         self._session.disable_fallback()
         self.providers: list[str] = self._session.get_providers()
-        self.inputs: dict[str, type] = {item.name: INPUT_TYPES[item.type] for item in self._session.get_inputs()}
+        self._inputs = {item.name: INPUT_TYPES[item.type] for item in self._session.get_inputs()}
 
     def run(self, feed: Feed) -> list[np.ndarray]:
         """The graph takes the inputs that it knows and leaves the rest."""
-        inputs = {name: np.ascontiguousarray(feed[name], dtype) for name, dtype in self.inputs.items()}
+        inputs: Feed = {name: np.ascontiguousarray(feed[name], dtype) for name, dtype in self._inputs.items()}
         try:
             return self._session.run(None, inputs)
         except Exception as error:  # ONNX Runtime tells this failure from others only by its wording
