@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from export.errors import UsageError
@@ -41,9 +41,10 @@ class Device:
     @property
     def nominal_speed(self) -> float:
         """A cautious guess at operations a second. It sizes chunks, so that their edges never depend on the clock."""
-        return 1e13 if self.is_gpu else 6e10 * self.workers
+        return 1e13 if self.is_gpu else 6e10 * min(self.workers, cpu_count())
 
 
+@cache
 def cpu_count() -> int:
     import joblib  # it honours container limits as well as affinity
 

@@ -117,8 +117,6 @@ def _require_text(source: Input, renderer: Renderer) -> None:
 
 
 def _report(summary: dict[str, Any]) -> None:
-    counts = {name: count for name, count in summary["statuses"].items() if name != "ok"} | {
-        "resumed": summary["rows_resumed"]
-    }
+    counts = summary["statuses"] | {"ok": 0, "resumed": summary["rows_resumed"]}
     notes = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     log.info(f"Wrote {summary['output']}: {summary['rows']:,} rows{notes}, in {summary['seconds']:.1f} s.")

@@ -13,6 +13,7 @@ from engine import decide
 from engine.agreement.stages import Stages
 from engine.chunks import Chunk, Pace
 from engine.judging import judge
+from engine.layout import MAX_BRANCH_TOKENS
 from engine.models import load_scorer, model_of
 from engine.premises import Renderer
 from engine.reading.locate import METADATA_KEY
@@ -98,7 +99,7 @@ class Labeller:
         arranger, labels = self.scorer.arranger, len(self.task.labels)
         operations = 24 * arranger.manifest.layers * arranger.manifest.width**2  # for one token
         overhead = float(arranger.prepare(self.task.hypotheses).branch_lengths.sum())
-        readings = labels if arranger.layout == "pair" else 1 + overhead / 384
+        readings = labels if arranger.layout == "pair" else 1 + overhead / MAX_BRANCH_TOKENS
         return Pace(CHUNK_SECONDS * self.scorer.runner.device.nominal_speed / operations, labels, readings, overhead)
 
     def results(self, chunk: Chunk, meter: Meter, certificate: "Certificate | None" = None) -> pa.RecordBatch:

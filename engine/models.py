@@ -33,9 +33,8 @@ def model_of(settings: ModelSettings, task: Task | None) -> dict[str, str | None
 
 
 def load_scorer(settings: Settings) -> Scorer:
-    device = Device(
-        "cpu" if (settings.device, settings.precision) == ("auto", "int8") else settings.device, settings.threads
-    )
+    name = "cpu" if settings.device == "auto" and settings.precision == "int8" else settings.device
+    device = Device(name, settings.threads)
     if settings.precision == "int8" and device.is_gpu:
         raise UsageError("--precision int8 is for CPUs. Leave it out, or use --device cpu.")
     cache = ScoreCache(settings.cache) if settings.cache else None
@@ -46,7 +45,7 @@ def load_scorer(settings: Settings) -> Scorer:
         arranger = Arranger(
             folder.manifest, Tokenizer(folder), settings.layout or "pair", settings.long_text == "truncate"
         )
-        device.pool  # noqa: B018  (counting the cores is slow too, so it happens while the weights load)
+        cpu_count()  # slow the first time, so it is asked while the weights load
         return Scorer(arranger, runner.result(), *outputs, cache)
 
 
