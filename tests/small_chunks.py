@@ -4,8 +4,11 @@ import os
 import resource
 import signal
 import sys
+import time
+from itertools import count
 
 import joblib  # noqa: F401  (all imported here, once, by the server that forks the runs)
+import psutil
 
 import engine.agreement.certify
 import engine.chunks
@@ -13,6 +16,7 @@ import engine.cli
 import engine.embedding
 import engine.jobs
 import engine.task_file
+from engine.journal import SavedJournal
 
 
 def command(folder, environment, file_limit, *arguments):
@@ -22,8 +26,29 @@ def command(folder, environment, file_limit, *arguments):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # so that a write past the limit fails as on a full disk
     resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     engine.chunks.MAX_ROWS, engine.embedding.ENGLISH = 50, environment["TINY_EMBEDDER"]
+    if "FREEZE" in environment:
+        _freeze_midway()
     sys.argv = ["engine", *arguments]
     engine.cli.main()
+
+
+def _freeze_midway():
+    """The process stops itself after some saved chunks, so that a test's signal cannot come too late."""
+    remember, calls = SavedJournal.remember, count()
+
+    def counted(*arguments):
+        value = remember(*arguments)
+        if next(calls) == 8:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return value
+
+    SavedJournal.remember = counted
+
+
+def wait_until_frozen(pid):
+    while (status := psutil.Process(pid).status()) != psutil.STATUS_STOPPED:
+        assert status != psutil.STATUS_ZOMBIE
+        time.sleep(0.01)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -24,7 +25,7 @@ ISOLATED = [
     f'"$0" -c "{LOOPBACK_UP}" && exec "$0" "$@"',
     sys.executable,
 ]
-ROWS = 6000
+ROWS = 3000
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("unshare") or subprocess.call([*ISOLATED, "-c", "pass"]) != 0, reason="needs network namespaces"
@@ -45,7 +46,16 @@ def on_ray(model, tmp_path):
         "--summary",
         "run.json",
     ]
-    return lambda *flags: subprocess.Popen([*ISOLATED, *call, "-o", "parts", "--ray", "local", *flags], cwd=tmp_path)
+    started = []
+
+    def start(*flags, **environment):
+        command = [*ISOLATED, *call, "-o", "parts", "--ray", "local", *flags]
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment))
+        return started[-1]
+
+    yield start
+    for driver in started:
+        driver.kill()
 
 
 def actors(driver):
@@ -60,19 +70,22 @@ def actors(driver):
 
 def test_ray_gives_the_same_rows_though_a_worker_is_killed(on_ray, classify, tmp_path):
     classify("in.parquet")
-    driver, log = on_ray(), tmp_path / ".parts.progress" / "journal.sqlite-wal"
-    while driver.poll() is None and not (log.exists() and log.stat().st_size > 600_000 and len(actors(driver)) >= 2):
-        time.sleep(0.02)
+    driver, deadline = on_ray(FREEZE="1"), time.monotonic() + 600
+    small_chunks.wait_until_frozen(driver.pid)
+    while len(actors(driver)) < 2:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
     actors(driver)[0].kill()
-    assert driver.wait(180) == 0
+    driver.send_signal(signal.SIGCONT)
+    assert driver.wait(600) == 0
     parts, whole = pq.read_table(tmp_path / "parts"), pq.read_table(tmp_path / "in.classified.parquet")
     assert parts.select(["id", "text", "prediction"]) == whole.select(["id", "text", "prediction"])
     assert on_ray().wait() == 2
 
-    assert on_ray("--overwrite", "--agreement", "0.9", "--plan", "plans").wait(180) == 0
+    assert on_ray("--overwrite", "--agreement", "0.9", "--plan", "plans").wait(600) == 0
     assert pq.read_table(tmp_path / "parts")["id"] == whole["id"]
     assert json.loads((tmp_path / "run.json").read_text())["agreement"]["certified"]
-    assert os.listdir(tmp_path / "parts") == ["part-000000.parquet"]  # noqa: PTH208
+    assert [path.name for path in (tmp_path / "parts").iterdir()] == ["part-000000.parquet"]
 
 
 def test_a_folder_with_other_files_is_never_replaced(on_ray, tmp_path):

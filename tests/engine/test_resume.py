@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import sys
-import time
 from itertools import count
 from pathlib import Path
 
@@ -33,7 +32,7 @@ def start(model, tmp_path, monkeypatch):
     pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS)}), tmp_path / "in.parquet")
     Classifier(Task.from_labels("a"), model=model)  # converted before the clock starts
 
-    def start(output, *flags, file_limit=resource.RLIM_INFINITY):
+    def start(output, *flags, file_limit=resource.RLIM_INFINITY, frozen=False):
         call = [
             "classify",
             "in.parquet",
@@ -47,10 +46,13 @@ def start(model, tmp_path, monkeypatch):
             "run.json",
             *flags,
         ]
+        environment = dict(os.environ) | ({"FREEZE": "1"} if frozen else {})
         process = processes.Process(
-            target=small_chunks.command, args=(tmp_path, dict(os.environ), file_limit, *map(str, call))
+            target=small_chunks.command, args=(tmp_path, environment, file_limit, *map(str, call))
         )
         process.start()
+        if frozen:
+            small_chunks.wait_until_frozen(process.pid)
         return process
 
     return start
@@ -65,12 +67,9 @@ def summary(folder):
     return json.loads((folder / "run.json").read_text())
 
 
-def interrupt(process, folder, sign=signal.SIGKILL):
-    """Once some chunks are saved."""
-    log = folder / ".out.parquet.progress" / "journal.sqlite-wal"
-    while process.is_alive() and not (log.exists() and log.stat().st_size > 600_000):
-        time.sleep(0.002)
-    os.kill(process.pid, sign)
+def send(process, *signals):
+    for sign in signals:
+        os.kill(process.pid, sign)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +102,8 @@ def test_signals_at_seeded_moments_lose_and_double_nothing(start, tmp_path, flag
 
 def test_ctrl_c_exits_with_130_and_overwrite_keeps_the_progress(start, tmp_path):
     (tmp_path / "out.parquet").write_text("yesterday")
-    process = start("out.parquet", "--overwrite")
-    interrupt(process, tmp_path, signal.SIGINT)
+    process = start("out.parquet", "--overwrite", frozen=True)
+    send(process, signal.SIGINT, signal.SIGCONT)
     assert finish(process) == 130
     assert (tmp_path / "out.parquet").read_text() == "yesterday"
     (tmp_path / ".out.parquet.progress" / "notes.txt").write_text("not ours")
@@ -114,20 +113,19 @@ def test_ctrl_c_exits_with_130_and_overwrite_keeps_the_progress(start, tmp_path)
 
 
 def test_a_second_run_on_the_same_output_is_refused(start, tmp_path):
-    first = start("out.parquet")
-    interrupt(first, tmp_path, signal.SIGSTOP)
+    first = start("out.parquet", frozen=True)
     try:
         assert finish(start("out.parquet", "--overwrite")) == 2
     finally:
-        os.kill(first.pid, signal.SIGCONT)
+        send(first, signal.SIGCONT)
     assert finish(first) == 0
     assert len(pq.read_table(tmp_path / "out.parquet")) == ROWS
 
 
 @pytest.mark.parametrize("change", ["input", "task", "model", "settings"])
 def test_progress_from_another_job_is_never_mixed_in(start, tmp_path, checkpoint, change):
-    process = start("out.parquet")
-    interrupt(process, tmp_path)
+    process = start("out.parquet", frozen=True)
+    send(process, signal.SIGKILL)
     finish(process)
     if change == "input":
         pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS, seed=1)}), tmp_path / "in.parquet")
