@@ -8,7 +8,7 @@ from matplotlib import pyplot, ticker
 
 NAMES = {
     "optimum": "Optimum",
-    "pipeline": "transformers pipeline",
+    "pipeline": "pipeline",
     "fp32": "exact",
     "shared+int8": "shared layout + int8",
 }
@@ -28,11 +28,13 @@ def main(work: Path, target: Path) -> None:
         point, peer = (result["times_optimum"], 100 * same), name in ("optimum", "pipeline")
         axes.scatter(*point, color="grey" if peer else "tab:blue", zorder=2)
         title = NAMES.get(name, name.replace("-", " "))
-        axes.annotate(f"{title}\n{point[0]:.1f}×", point, (0, -26), textcoords="offset points", ha="center", fontsize=9)
+        rise = 8 if name in ("optimum", "agreement-0.95", "agreement-0.99") else -26  # keeps neighbours apart
+        text = f"{title}\n{point[0]:.1f}×"
+        axes.annotate(text, point, (0, rise), textcoords="offset points", ha="center", fontsize=9)
     axes.set(
         xscale="log",
         xlim=(0.4, 32),
-        ylim=(78, 101),
+        ylim=(78, 104),
         xticks=[0.5, 1, 2, 5, 10, 20],
         title="Short texts, 22 labels, 2 CPU cores",
     )
