@@ -1,6 +1,10 @@
-"""How far int8 and the shared layout stray from exact scoring. Makes the exact reference first, if it is missing."""
+"""How far int8 and the shared layout stray from exact scoring.
+
+With an empty --variants it makes the whole exact reference, which the agreement timings need.
+"""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,7 @@ from sklearn.metrics import f1_score
 from benchmarks.harness import arguments, reference_path, report
 from benchmarks.workloads import WORKLOADS, Workload
 from engine import export_model
+from engine.logits import unscored
 from engine.models import load_scorer
 from engine.premises import Premise
 from engine.runner import Meter
@@ -23,7 +28,7 @@ VARIANTS = {
 }
 
 
-def logits(workload: Workload, rows: range, options: argparse.Namespace, **settings: Any) -> np.ndarray:
+def logits(workload: Workload, rows: Sequence[int], options: argparse.Namespace, **settings: Any) -> np.ndarray:
     texts, task = workload.rows(options.folder)["text"].take(list(rows)).to_pylist(), workload.task(options.folder)
     settings = {
         "model": workload.model,
@@ -34,6 +39,17 @@ def logits(workload: Workload, rows: range, options: argparse.Namespace, **setti
     scorer = load_scorer(Settings(**settings))
     wanted = np.ones((len(texts), len(task.labels)), bool)
     return scorer.score(Premises([Premise(text) for text in texts]), task.hypotheses, wanted, Meter())
+
+
+def reference(name: str, rows: range, options: argparse.Namespace) -> np.ndarray:
+    """Exact logits for `rows`. They are slow to make, so each is kept."""
+    workload, path = WORKLOADS[name], reference_path(name, options.work)
+    labels = len(workload.task(options.folder).labels)
+    kept = np.load(path) if path.exists() else unscored(workload.held_out.stop, labels)
+    if missing := [row for row in rows if np.isnan(kept["entailment"][row, 0])]:
+        kept[missing] = logits(workload, missing, options)
+        np.save(path, kept)
+    return kept["entailment"][rows]
 
 
 def calibrated(workload: Workload, options: argparse.Namespace) -> dict[str, Any]:
@@ -52,7 +68,7 @@ def measure(name: str, variant: str, options: argparse.Namespace) -> dict[str, f
     ours = logits(
         workload, rows, options, **settings, **calibrated(workload, options) if variant == "calibrated" else {}
     )["entailment"]
-    exact = np.load(reference_path(name, options.work))["entailment"][rows]
+    exact = reference(name, rows, options)
     result = {
         "rows": len(rows),
         "same_label": np.mean(ours.argmax(1) == exact.argmax(1)),
@@ -75,8 +91,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=0, help="only the last of the held-out rows")
     options = parser.parse_args()
     for name in options.workloads:
-        if not (path := reference_path(name, options.work)).exists():
-            np.save(path, logits(WORKLOADS[name], range(WORKLOADS[name].held_out.stop), options))
+        if not options.variants:
+            reference(name, range(WORKLOADS[name].held_out.stop), options)
         for variant in options.variants:
             report(f"quality-{name}-{variant}", {variant: measure(name, variant, options)}, options.work)
 
