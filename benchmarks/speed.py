@@ -67,7 +67,7 @@ def best_batch_size(peer: str, name: str, texts: list[str], options: argparse.Na
 def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     workload = WORKLOADS[name]
     texts, shares = workload.rows(options.folder)["text"].to_pylist(), np.array_split(workload.held_out, options.rounds)
-    spare = representative(texts[-100:], max(workload.texts_a_round // 2, 1))
+    spare = representative(texts[-100:], workload.texts_a_round)
     sizes = {peer: best_batch_size(peer, name, spare, options) for peer in PEERS if peer in options.contenders}
     runs: dict[str, list[dict[str, Any]]] = {contender: [] for contender in options.contenders}
     with ExitStack() as stack:

@@ -59,4 +59,4 @@ def _settle(cascade: "Cascade", stages: Stages, premises: Premises, meter: Meter
         return decide.deciding(stages.task, stages.score(stage, premises, wanted, meter))
 
     embeddings = stages.embed(premises, meter) if cascade.head else np.zeros((len(premises), 0))
-    return cascade.settle(cascade.features(embeddings), ask)
+    return cascade.settle(cascade.features(embeddings), stages.prices().pairs(stages.lengths(premises)), ask)

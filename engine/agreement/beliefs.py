@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-RIDGE = 1.0
+RIDGE = 2.0
 MAX_PAIRS = 40_000  # that a noise model is fitted to
 
 
@@ -42,7 +42,9 @@ class Head:
             self.hypotheses - self.hypotheses.mean(0) * (len(self.hypotheses) > 1)
         ).T
         usual = np.broadcast_to(self.means[: logit.shape[1]], logit.shape)
-        return np.stack([logit, score, likeness, np.maximum(likeness, 0) ** 2, usual], axis=-1)
+        rank = np.log1p(np.argsort(np.argsort(-(score + likeness), 1), 1))
+        best = [np.broadcast_to(values.max(1, keepdims=True), logit.shape) for values in (logit, score, likeness)]
+        return np.stack([logit, score, likeness, np.maximum(likeness, 0) ** 2, usual, rank, *best], axis=-1)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from engine.agreement.sample import Sampler
 from engine.agreement.stages import Stage
 from engine.outputs import check_target, replacing
 from engine.premises import Premise
+from engine.scoring import Premises
 from engine.settings import Settings
 from export.errors import UsageError
 from export.store import cache_root
@@ -87,8 +88,9 @@ def _climb(
 
     first, passed = rungs[0].cascade, None
     features = first.features(sampler.embed(sample) if first.head else exact[:, :0])
+    lengths = sampler.stages.prices().pairs(sampler.stages.lengths(Premises(sample)))
     for rung in rungs:
-        ours = rung.cascade.settle(features, ask).logits
+        ours = rung.cascade.settle(features, lengths, ask).logits
         comparison = Comparison(*(decide.choose(task, decide.scores_of(task, logits)) for logits in (ours, exact)))
         if lower_bound(comparison.agreeing, len(sample), risk) < target or not comparison.keeps_rare_labels(target):
             break

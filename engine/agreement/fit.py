@@ -13,10 +13,11 @@ from engine.agreement.plan import Plan
 from engine.agreement.stages import Prices, Stage
 from engine.task import Task
 
-TOLERANCES = 0.35 * 0.7 ** np.arange(26)
+TOLERANCES = 0.4 * 0.84 ** np.arange(54)
 AIM = 0.6  # of the allowed disagreement; the rest is the margin that certifying needs
-STRICTER, LOOSER = 4, 2  # rungs of the ladder on either side of the tolerance aimed at
+STRICTER, LOOSER = 7, 7  # rungs of the ladder on either side of the tolerance aimed at
 RARE_ROWS = 5
+CARE = 0.2  # a label's doubts count in proportion to its rarity to this power, which evens out recall
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
             costs.append(prices.of(stage, wanted, plan.lengths))
             return tables[stage]
 
-        settled = cascade.settle(features, ask)
+        settled = cascade.settle(features, prices.pairs(plan.lengths), ask)
         comparison = Comparison(decide.choose(task, decide.scores_of(task, settled.logits)), chosen)
         # A few hundred rows cannot show a rate of 1%, so the modelled doubt counts as much as the rows seen wrong.
         wrong = (1 - comparison.agreeing / len(exact) + settled.doubt.mean()) / 2
@@ -49,11 +50,11 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
         return sum(costs) / prices.of(Stage.PAIRS, everything, plan.lengths), good
 
     # A branch tells less than a pair does, and pays only where it is much cheaper.
-    shortlist = min(2.5 * prices.branch_lengths.mean() / (plan.lengths.mean() + prices.pair_lengths.mean()), 1)
+    shortlist = min(2.5 * prices.branch_lengths.mean() / prices.pairs(plan.lengths).mean(), 1)
     aimed = []
-    for cascade, features in _candidates(plan, task, exact, chosen):
-        for index, tolerance in enumerate(TOLERANCES):  # noqa: B007  (the last one tried is kept)
-            cascade = replace(cascade, tolerance=tolerance, shortlist=shortlist * tolerance)
+    for cascade, features in _candidates(plan, task, exact, chosen, float(np.median(prices.pairs(plan.lengths)))):
+        for index in range(0, len(TOLERANCES), 2):
+            cascade = replace(cascade, tolerance=TOLERANCES[index], shortlist=shortlist * TOLERANCES[index])
             cost, good = replay(cascade, features)
             if good:
                 break
@@ -65,7 +66,9 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
     return [Rung(cascade, replay(cascade, features)[0]) for cascade in reversed(rungs)]
 
 
-def _candidates(plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray) -> list[tuple[Cascade, np.ndarray]]:
+def _candidates(
+    plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray, length: float
+) -> list[tuple[Cascade, np.ndarray]]:
     """With and without the head, with and without the shared layout; each with its features for the sample."""
     heads: list[tuple[Head | None, np.ndarray]] = [(None, usual_features(exact.mean(0), len(exact)))]
     if plan.embeddings.size:
@@ -74,7 +77,7 @@ def _candidates(plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray) -
     skewed = task.multi_label or chosen.mean(0).max() > 0.5
     # Most pairs are plainly false. What decides a row is how the high logits behave.
     height, labels = np.sqrt(decide.scores_of(task, exact)) + 1e-9, exact.shape[1]
-    importance, candidates = 1 + 2 * height / height.mean(), []
+    importance, counts, candidates = 1 + 2 * height / height.mean(), chosen.sum(0) + 2, []
     for head, features in heads:
         prior = Noise.fit(features, exact, importance)
         location, scale = prior.predict(features)
@@ -90,6 +93,8 @@ def _candidates(plan: Plan, task: Task, exact: np.ndarray, chosen: np.ndarray) -
             int8_scale=float(np.abs(plan.int8_errors).mean() / np.log(4) + 1e-6) if len(plan.int8_errors) else None,
             thresholds=special.logit(task.thresholds) if task.multi_label else None,
             rare=(chosen.sum(0) < RARE_ROWS) & skewed,
+            care=(counts.mean() / counts) ** CARE,
+            length=length,
         )
         candidates.append((cascade, features))
         if plan.shared.size:

@@ -39,6 +39,10 @@ class Prices:
     pair_lengths: np.ndarray  # [labels]: what a pair adds to its text
     branch_lengths: np.ndarray  # [labels]
 
+    def pairs(self, lengths: np.ndarray) -> np.ndarray:
+        """The tokens of a typical pair, for texts of these lengths."""
+        return lengths + self.pair_lengths.mean()
+
     def of(self, stage: Stage, wanted: np.ndarray, lengths: np.ndarray) -> float:
         """`wanted` is [rows, labels], and `lengths` the rows' tokens."""
         if stage is Stage.SHARED:
