@@ -106,7 +106,8 @@ def _common_prefix(tokens: Sequence[np.ndarray]) -> np.ndarray:
         return tokens[0][:0]
     most = max(min(map(len, tokens)) - 1, 0)
     starts = np.array([ids[:most] for ids in tokens])
-    return starts[0][: np.cumprod((starts == starts[0]).all(0)).sum()]
+    # The last common token stays in the branches. It joins the label to the sentence, and accuracy falls without it.
+    return starts[0][: max(np.cumprod((starts == starts[0]).all(0)).sum() - 1, 0)]
 
 
 def _group(window: np.ndarray, trunk_lengths: np.ndarray, branch_lengths: np.ndarray) -> np.ndarray:
