@@ -35,7 +35,7 @@ WORKLOADS = {
     "short-22": Workload("speeches", "speeches", 14, (11, 22, 44), range(1600, 2500)),
     "short-77": Workload("banking", "banking", 4, (16, 39, 77), range(900, 1400)),
     "long-22": Workload("news", "speeches", 1, (1, 2, 4), range(0, 30)),
-    "long-2": Workload("news", "news", 10, (1, 2, 4), range(0, 120)),
+    "long-2": Workload("news", "news", 10, (1, 2, 4), range(120, 250)),
     "short-77-xsmall": Workload("banking", "banking", 10, (16, 39, 77), range(900, 1400), SMALL_MODEL),
 }
 

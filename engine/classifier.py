@@ -58,7 +58,7 @@ class Classifier:
 
 
 def classify_table(labeller: Labeller, table: pa.Table) -> pa.Table:
-    run = Run(labeller, Source(table.schema, len(table), lambda: iter(table.to_batches())), Journal())
+    run = Run(labeller, Source.of(table), Journal())
     with run.labelled(run.chunks()) as batches:
         return pa.Table.from_batches(batches, run.schema)
 

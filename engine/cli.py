@@ -11,8 +11,17 @@ from typing import Annotated
 
 import typer
 
-from engine.flags import with_flags
-from engine.settings import ExportOptions, FileOptions, Settings, TaskOptions
+from engine.flags import CORPUS, FOLDER, LABELLED, with_flags
+from engine.plugins import COMMANDS, load_plugins
+from engine.settings import (
+    BenchOptions,
+    EvaluateOptions,
+    ExportOptions,
+    FileOptions,
+    Settings,
+    TaskOptions,
+    TuneOptions,
+)
 from export.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -38,7 +47,7 @@ def _engine(
 @app.command()
 @with_flags
 def classify(
-    input: Annotated[str, typer.Argument(help="A file, folder, glob or URI; - for standard input.")],
+    input: Annotated[str, CORPUS],
     task_options: TaskOptions,
     settings: Settings,
     files: FileOptions,
@@ -52,11 +61,11 @@ def classify(
     """Label a corpus."""
     from engine.jobs import classify_file
     from engine.labeller import Labeller
-    from engine.task_file import find_task
+    from engine.task_file import NO_TASK, find_task
 
     task = find_task(task_options, settings.model, input)
     if task is None:
-        raise UsageError("There is no task. Give --labels a,b,c or --task FILE, or put a task.yaml beside the input.")
+        raise UsageError(NO_TASK)
     if files.summary and task_options.task and files.summary.resolve() == task_options.task.resolve():
         raise UsageError(f"--summary would replace the task file {files.summary}. Give it a path of its own.")
     classify_file(Labeller(task, settings), input, output, files)
@@ -66,7 +75,7 @@ def classify(
 @with_flags
 def export(
     model: Annotated[str, typer.Argument(help="A Hugging Face id, or a checkpoint's folder.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.", metavar="DIR")],
+    output: Annotated[Path, FOLDER],
     task_options: TaskOptions,
     options: ExportOptions,
 ) -> None:
@@ -75,6 +84,59 @@ def export(
     from engine.task_file import find_task
 
     export_model(output=output, task=find_task(task_options, model, None), **asdict(options))
+
+
+@app.command()
+@with_flags
+def evaluate(labelled: Annotated[str, LABELLED], task_options: TaskOptions, options: EvaluateOptions) -> None:
+    """Measure a model and task against known labels."""
+    from engine.evaluation.evaluate import evaluate
+    from engine.tables import show_metrics
+
+    show_metrics(evaluate(labelled, task_options, **asdict(options)))
+
+
+@app.command()
+@with_flags
+def tune(
+    labelled: Annotated[str, LABELLED],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The task file to write.", metavar="TASK.yaml")],
+    task_options: TaskOptions,
+    options: TuneOptions,
+) -> None:
+    """Pick wordings and thresholds from a few known labels."""
+    from engine.evaluation.tune import tune
+    from engine.tables import show_gain
+
+    show_gain(tune(labelled, output, task_options, **asdict(options)))
+
+
+@app.command()
+@with_flags
+def bench(
+    task_options: TaskOptions,
+    options: BenchOptions,
+    input: Annotated[str | None, typer.Argument(help="The corpus to time.")] = None,
+    compare: Annotated[
+        tuple[Path, Path] | None, typer.Option(help="Set two saved measurements side by side.", metavar="A.json B.json")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="With --compare: also write an HTML page.", metavar="FILE")
+    ] = None,
+) -> None:
+    """Measure each device, runtime, precision and layout on your own data."""
+    from engine import benching, tables
+
+    if bool(input) == bool(compare) or (report and not compare):
+        raise UsageError("Give either an input to time, or --compare A.json B.json, which may take --report.")
+    if compare:
+        tables.show_comparison(benching.compare(*compare, report=report))
+    else:
+        tables.show_bench(benching.bench(input, task_options, **asdict(options)))
+
+
+for _name, _command in load_plugins(COMMANDS).items():
+    app.command(_name)(_command)
 
 
 class _Messages(logging.Handler):

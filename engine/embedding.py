@@ -11,7 +11,7 @@ from engine.premises import Premise
 from engine.runner import Meter, Runner
 from engine.scoring import Arranger, Premises
 from engine.tokens import Tokenizer
-from export.folder import EMBEDDER, MANIFEST, ModelFolder, open_folder
+from export.folder import EMBEDDER, MANIFEST, Manifest, ModelFolder, open_folder
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -23,9 +23,11 @@ def embedder_for(model: ModelFolder) -> ModelFolder:
     """The embedding model bundled in `model`, else the one that suits its languages."""
     if (model.path / EMBEDDER / MANIFEST).exists():
         return open_folder(model.path / EMBEDDER)
-    return converted(
-        MULTILINGUAL if model.manifest.vocabulary > MULTILINGUAL_VOCABULARY else ENGLISH, None, embeds=True
-    )
+    return converted(default_embedder(model.manifest), None, embeds=True)
+
+
+def default_embedder(model: Manifest) -> str:
+    return MULTILINGUAL if model.vocabulary > MULTILINGUAL_VOCABULARY else ENGLISH
 
 
 class Embedder:

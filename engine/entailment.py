@@ -2,7 +2,7 @@
 
 import re
 
-from engine.settings import ModelSettings
+from engine.settings import CheckpointSettings
 from export.errors import UsageError
 from export.folder import Manifest
 
@@ -10,7 +10,7 @@ ENTAILMENT = re.compile(r"entail", re.IGNORECASE)
 CONTRADICTION = re.compile(r"contradict|no[tn]?[\W_]?entail", re.IGNORECASE)
 
 
-def find_outputs(manifest: Manifest, settings: ModelSettings) -> tuple[int, int | None]:
+def find_outputs(manifest: Manifest, settings: CheckpointSettings) -> tuple[int, int | None]:
     """The indices of both. Single-label tasks need no contradiction, so it may be unknown."""
     entailment = _find(manifest, settings.entailment_label or manifest.entailment_label, ENTAILMENT)
     if entailment is None:
@@ -24,6 +24,15 @@ def find_outputs(manifest: Manifest, settings: ModelSettings) -> tuple[int, int 
     if contradiction == entailment:
         raise UsageError(f"{manifest.outputs[entailment]} cannot mean both entailment and contradiction.")
     return entailment, contradiction
+
+
+def output_names(manifest: Manifest, settings: CheckpointSettings) -> dict[str, str | None]:
+    """As fields of a manifest, so that a folder needs no flags."""
+    entailment, contradiction = find_outputs(manifest, settings)
+    return {
+        "entailment_label": manifest.outputs[entailment],
+        "contradiction_label": None if contradiction is None else manifest.outputs[contradiction],
+    }
 
 
 def _find(manifest: Manifest, name: str | None, pattern: re.Pattern[str]) -> int | None:

@@ -8,6 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+CORPUS = typer.Argument(help="A file, folder, glob or URI; - for standard input.")
+LABELLED = typer.Argument(help="A file, folder or glob with texts and their known labels.")
+FOLDER = typer.Option("--output", "-o", help="The folder to write.", metavar="DIR")
+
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """A field that the command also takes as a parameter of its own gets that parameter's value."""

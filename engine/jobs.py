@@ -1,6 +1,5 @@
 """Classifies an input into an output file, saving progress on the way."""
 
-import json
 import logging
 import sys
 import time
@@ -11,8 +10,8 @@ import pyarrow as pa
 
 from engine.journal import Journal, SavedJournal
 from engine.labeller import Labeller
-from engine.outputs import check_target, claim, replacing
-from engine.premises import Renderer
+from engine.outputs import check_target, claim, replacing, write_json
+from engine.premises import Renderer, expected_column
 from engine.reading.inputs import STANDARD_STREAM, Input, open_input
 from engine.reading.locate import COMPRESSIONS, is_uri, split_name
 from engine.runs import Run
@@ -30,7 +29,9 @@ def classify_file(
     """Returns the run's summary."""
     started, target = time.monotonic(), _target(input, output, options)
     shard = Shard.parse(options.shard) if options.shard else None
-    with open_input(input, options, labeller.expected_column, target) as source:
+    with open_input(
+        input, options, expected_column(labeller.task.premise, labeller.settings.text_column), target
+    ) as source:
         renderer = labeller.renderer(source.schema)
         if options.summary:
             check_target(options.summary, source.paths)
@@ -47,8 +48,7 @@ def classify_file(
             sys.stdout.flush()
     summary |= {"seconds": round(time.monotonic() - started, 3), "output": str(target or STANDARD_STREAM)}
     if options.summary:
-        with replacing(options.summary) as sink:
-            sink.write(json.dumps(summary, indent=2).encode() + b"\n")
+        write_json(options.summary, summary)
     _report(summary)
     return summary
 

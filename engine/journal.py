@@ -57,12 +57,15 @@ class SavedJournal(Journal):
     def had(self, key: bytes) -> bool:
         return bool(self._query(f"SELECT rowid <= ? FROM {TABLE} WHERE key = ?", self._inherited, key))
 
+    def close(self) -> None:
+        self._database.close()
+
     def __enter__(self) -> "SavedJournal":
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         empty = not self._query(f"SELECT max(rowid) FROM {TABLE}")
-        self._database.close()
+        self.close()
         if failure is None or empty:
             self._delete()
 

@@ -1,8 +1,6 @@
 """A task and a model, applied to a stream of rows."""
 
 import json
-import re
-from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -14,7 +12,7 @@ from engine.agreement.stages import Stages
 from engine.chunks import Chunk, Pace
 from engine.judging import judge
 from engine.layout import MAX_BRANCH_TOKENS
-from engine.models import load_scorer, model_of
+from engine.models import load_scorer, with_model
 from engine.premises import Renderer
 from engine.reading.locate import METADATA_KEY
 from engine.runner import Meter
@@ -33,7 +31,7 @@ class Labeller:
     """The model loads on first use, so that mistakes in the call are found before that."""
 
     def __init__(self, task: Task, settings: Settings, scorer: Scorer | None = None) -> None:
-        self.task, self.settings, self._loaded = task, replace(settings, **model_of(settings, task)), scorer  # type: ignore[arg-type]
+        self.task, self.settings, self._loaded = task, with_model(settings, task), scorer
         self.result_schema = decide.result_schema(
             task, settings.prefix, explained=bool(settings.agreement or task.has_rules)
         )
@@ -44,42 +42,33 @@ class Labeller:
 
     @cached_property
     def scorer(self) -> Scorer:
-        scorer = self._loaded or load_scorer(self.settings)
-        if self.task.needs_contradiction and scorer.contradiction is None:
-            outputs = ", ".join(scorer.arranger.manifest.outputs)
-            raise UsageError(
-                f"This task needs the output that means contradiction. Name it with --contradiction-label: {outputs}."
-            )
-        for hypotheses in filter(None, (self.task.hypotheses, self.task.rule_hypotheses)):
-            scorer.arranger.prepare(hypotheses)  # refuses one that is too long
+        scorer = (self._loaded or load_scorer(self.settings)).for_task(self.task)
+        if self.settings.agreement and scorer.arranger.manifest.head:
+            raise UsageError("A fixed head reads each text once, so --agreement saves nothing. Try --precision int8.")
         return scorer
 
     @cached_property
     def record(self) -> dict[str, Any]:
         """All that determines the results."""
         scorer, manifest = self.scorer, self.scorer.arranger.manifest
+        names = {} if manifest.head else dict(enumerate(manifest.outputs))
         return {
             "model": manifest.source,
             "revision": manifest.revision,
             "fingerprint": manifest.fingerprint,
             "task": self.task.to_dict(),
             "settings": {
-                "device": "cuda" if scorer.runner.device.is_gpu else "cpu",
+                "device": scorer.runner.device.kind,
+                "runtime": self.settings.runtime,
                 "precision": manifest.precision,
                 "layout": scorer.arranger.layout,
                 "long_text": self.settings.long_text,
                 "agreement": self.settings.agreement,
                 "seed": self.settings.seed,
-                "entailment_label": manifest.outputs[scorer.entailment],
-                "contradiction_label": None if scorer.contradiction is None else manifest.outputs[scorer.contradiction],
+                "entailment_label": names.get(scorer.entailment),
+                "contradiction_label": None if scorer.contradiction is None else names.get(scorer.contradiction),
             },
         }
-
-    @property
-    def expected_column(self) -> str:
-        """A column that the input must have, by which a table's header is recognised."""
-        slots = re.findall(r"(?<!{){([^{}]+)}", self.task.premise or "")
-        return self.settings.text_column or ("text" if "text" in slots or not slots else slots[0])
 
     def renderer(self, schema: pa.Schema) -> Renderer:
         if taken := [name for name in self.result_schema.names if name in schema.names]:
@@ -98,8 +87,9 @@ class Labeller:
     def pace(self) -> Pace:
         arranger, labels = self.scorer.arranger, len(self.task.labels)
         operations = 24 * arranger.manifest.layers * arranger.manifest.width**2  # for one token
-        overhead = float(arranger.prepare(self.task.hypotheses).branch_lengths.sum())
-        readings = labels if arranger.layout == "pair" else 1 + overhead / MAX_BRANCH_TOKENS
+        branches = arranger.prepare(self.task.hypotheses).branch_lengths
+        overhead = float(branches.sum())
+        readings = len(branches) if arranger.layout == "pair" else 1 + overhead / MAX_BRANCH_TOKENS
         return Pace(CHUNK_SECONDS * self.scorer.runner.device.nominal_speed / operations, labels, readings, overhead)
 
     def results(self, chunk: Chunk, meter: Meter, certificate: "Certificate | None" = None) -> pa.RecordBatch:

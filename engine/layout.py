@@ -17,6 +17,7 @@ from engine.windows import ranges
 # A token's attention costs as much as the rest of its layer in a sequence of about this length.
 ATTENTION_PARITY = 1200
 MAX_BRANCH_TOKENS = 384  # in one sequence; attention's memory grows with the square of the length
+MIN_SAVING = 16  # tokens a text. A prefix in the trunk moves the scores, so it has to be worth that.
 TRUNK, PADDING = 0, -1
 
 
@@ -29,11 +30,13 @@ class Batch:
 class Hypotheses:
     """Tokenized hypotheses, ready to follow any trunk."""
 
-    def __init__(self, tokens: Sequence[np.ndarray], frame: Frame, layout: Layout) -> None:
+    def __init__(
+        self, tokens: Sequence[np.ndarray], frame: Frame, layout: Layout, trained_prefix: list[int] | None = None
+    ) -> None:
         self.frame, self.shared = frame, layout == "shared"
         self.lengths = np.array([len(ids) for ids in tokens])
         # First words that all hypotheses share join the trunk, and are read once.
-        self.prefix = _common_prefix(tokens) if self.shared else tokens[0][:0]
+        self.prefix = _prefix(tokens, trained_prefix) if self.shared else tokens[0][:0]
         self.own_head = frame.head if self.shared else frame.head[:0]
         branches = [np.concatenate([self.own_head, ids[len(self.prefix) :], frame.tail]) for ids in tokens]
         self.ids = np.concatenate(branches)
@@ -56,8 +59,8 @@ class Sequences:
         self._piece_starts = np.cumsum(self._piece_lengths) - self._piece_lengths
 
         self.readings = len(window)
-        self._order = np.argsort(window, kind="stable")
-        window, self._branch = window[self._order], hypothesis[self._order]
+        self.order = np.argsort(window, kind="stable")
+        window, self._branch = window[self.order], hypothesis[self.order]
         branch_lengths = hypotheses.branch_lengths[self._branch]
         self._first = _group(window, trunk_lengths, branch_lengths) if hypotheses.shared else np.arange(len(window))
         self._count = np.diff(self._first, append=len(window))
@@ -98,16 +101,23 @@ class Sequences:
             "attends": attends,
             "readout": readout,
         }
-        return Batch(feed, np.where(used, self._order[slots], -1).ravel())
+        return Batch(feed, np.where(used, self.order[slots], -1).ravel())
 
 
-def _common_prefix(tokens: Sequence[np.ndarray]) -> np.ndarray:
-    if len(tokens) == 1:
-        return tokens[0][:0]
+def _prefix(tokens: Sequence[np.ndarray], trained: list[int] | None) -> np.ndarray:
+    """A trained model keeps as much of its own prefix as all these hypotheses have, and takes no other."""
+    if trained is not None:
+        return _common_start([*tokens, np.array([*trained, -1], tokens[0].dtype)])
+    # The last common token stays in the branches. It joins the label to the sentence, and accuracy falls without it.
+    prefix = _common_start(tokens)[:-1]
+    return prefix if len(prefix) * (len(tokens) - 1) >= MIN_SAVING else prefix[:0]
+
+
+def _common_start(tokens: Sequence[np.ndarray]) -> np.ndarray:
+    """It leaves each at least one token."""
     most = max(min(map(len, tokens)) - 1, 0)
     starts = np.array([ids[:most] for ids in tokens])
-    # The last common token stays in the branches. It joins the label to the sentence, and accuracy falls without it.
-    return starts[0][: max(np.cumprod((starts == starts[0]).all(0)).sum() - 1, 0)]
+    return starts[0][: np.cumprod((starts == starts[0]).all(0)).sum()]
 
 
 def _group(window: np.ndarray, trunk_lengths: np.ndarray, branch_lengths: np.ndarray) -> np.ndarray:

@@ -5,72 +5,100 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from engine.cache import ScoreCache
-from engine.devices import Device, cpu_count
+from engine.cuda import choose_device
+from engine.devices import cpu_count
 from engine.entailment import find_outputs
+from engine.gpu_check import check_gpu
+from engine.plugins import RUNTIMES, load_plugin
 from engine.runner import Runner
 from engine.samples import Sample, shipped_sample
-from engine.scoring import Arranger, Scorer
-from engine.settings import DEFAULT_MODEL, ModelSettings, Settings
+from engine.scoring import Arranger, HeadScorer, Scorer
+from engine.settings import DEFAULT_MODEL, CheckpointSettings, ModelSettings, Settings
 from engine.task import Task
 from engine.tokens import Tokenizer
 from export.check import check
 from export.checkpoint import fetch
 from export.errors import UsageError
-from export.folder import ModelFolder, Precision, is_runnable, open_folder
+from export.folder import ModelFolder, Precision, has_checkpoint, is_runnable, open_folder
 from export.store import cached, entry_path
 
 log = logging.getLogger(__name__)
 
+Chosen = TypeVar("Chosen", bound=CheckpointSettings)
 
-def model_of(settings: ModelSettings, task: Task | None) -> dict[str, str | None]:
-    """The model and revision to use. A task's revision goes only with the task's model."""
+
+def with_model(settings: Chosen, task: Task | None) -> Chosen:
+    """With the model and revision to use. A task's revision goes only with the task's model."""
     model = (task and task.model) or DEFAULT_MODEL
     if settings.model not in (None, model):
-        return {"model": settings.model, "revision": settings.revision}
-    return {"model": model, "revision": settings.revision or (task.revision if task else None)}
+        return settings
+    return replace(settings, model=model, revision=settings.revision or (task.revision if task else None))
 
 
 def load_scorer(settings: Settings) -> Scorer:
-    name = "cpu" if settings.device == "auto" and settings.precision == "int8" else settings.device
-    device = Device(name, settings.threads)
-    if settings.precision == "int8" and device.is_gpu:
-        raise UsageError("--precision int8 is for CPUs. Leave it out, or use --device cpu.")
     cache = ScoreCache(settings.cache) if settings.cache else None
-    folder = resolve(settings, "fp16" if device.is_gpu else "fp32")
-    outputs = find_outputs(folder.manifest, settings)
+    runtime = load_plugin(RUNTIMES, settings.runtime) if settings.runtime == "torch" else onnx_runtime
+    folder, start = runtime(settings)
+    if not folder.manifest.head:
+        find_outputs(folder.manifest, settings)  # refuse before the slow part
     with ThreadPoolExecutor(1) as pool:
-        runner = pool.submit(Runner, folder, device)
-        arranger = Arranger(
-            folder.manifest, Tokenizer(folder), settings.layout or "pair", settings.long_text == "truncate"
-        )
+        starting = pool.submit(start)
+        layout, truncate = settings.layout or folder.manifest.layout, settings.long_text == "truncate"
+        arranger = Arranger(folder.manifest, Tokenizer(folder), layout, truncate)
         cpu_count()  # slow the first time, so it is asked while the weights load
-        return Scorer(arranger, runner.result(), *outputs, cache)
+        runner = starting.result()
+    if runner.device.is_gpu:
+        check_gpu(runner, arranger.tokenizer, lambda: _reference(settings))
+    return scorer_of(arranger, runner, settings, cache)
+
+
+def scorer_of(
+    arranger: Arranger, runner: Runner, settings: CheckpointSettings, cache: ScoreCache | None = None
+) -> Scorer:
+    if arranger.manifest.head:
+        return HeadScorer(arranger, runner, 0, None, cache)
+    return Scorer(arranger, runner, *find_outputs(arranger.manifest, settings), cache)
+
+
+def onnx_runtime(settings: Settings) -> tuple[ModelFolder, Callable[[], Runner]]:
+    """A runtime gives the model's folder, and a function that loads the weights."""
+    is_int8 = settings.precision == "int8"
+    if settings.model and is_runnable(Path(settings.model)):
+        is_int8 |= open_folder(Path(settings.model)).manifest.precision == "int8"
+    if is_int8 and settings.device.startswith("cuda"):
+        raise UsageError("int8 is for CPUs. Use --device cpu, or a model in fp16 or fp32.")
+    device = choose_device("cpu" if is_int8 and settings.device == "auto" else settings.device, settings.threads)
+    folder = resolve(settings, "fp16" if device.is_gpu else "fp32")
+    return folder, lambda: Runner(folder, device)
 
 
 def resolve(settings: ModelSettings, default: Precision = "fp32") -> ModelFolder:
     """The model's folder. `default` is a checkpoint's precision; an exported folder has its own."""
     model = settings.model or DEFAULT_MODEL
-    if is_runnable(Path(model)):
-        exact = open_folder(Path(model))
-        precision = settings.precision or exact.manifest.precision
-        if precision == exact.manifest.precision:
-            return exact
-        if (exact.manifest.precision, precision) != ("fp32", "int8"):
-            raise UsageError(
-                f"{model} was exported in {exact.manifest.precision}. Export its checkpoint again in {precision}."
-            )
-    else:
-        exact = converted(model, settings.revision)
-        precision = settings.precision or default
-    if precision == "fp32":
+    exported = is_runnable(Path(model))
+    exact = open_folder(Path(model)) if exported else converted(model, settings.revision)
+    convertible = not exported or has_checkpoint(Path(model))
+    precision = settings.precision or (default if convertible else exact.manifest.precision)
+    if precision == exact.manifest.precision:
         return exact
-    find_outputs(exact.manifest, settings)  # refuse before the slow part
+    if exact.manifest.precision != "fp32" or (precision == "fp16" and not convertible):
+        raise UsageError(
+            f"{model} was exported in {exact.manifest.precision}. Export its checkpoint again in {precision}."
+        )
+    if not exact.manifest.head:
+        find_outputs(exact.manifest, settings)  # refuse before the slow part
     threads = settings.threads or cpu_count()
     if precision == "int8":
         return _derived(exact, precision, lambda target: to_int8(exact, target, shipped_sample(), threads))
     return _derived(exact, precision, lambda target: _to_fp16(model, exact, target, threads))
+
+
+def _reference(settings: ModelSettings) -> ModelFolder:
+    """In fp32, except a folder exported in fp16: that was measured against fp32 on a CPU when it was made."""
+    return resolve(replace(settings, precision=None))
 
 
 def converted(model: str, revision: str | None, *, embeds: bool = False) -> ModelFolder:

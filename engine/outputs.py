@@ -1,15 +1,19 @@
 """Claims an output path for one run, and makes the output appear whole or not at all."""
 
+import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from engine.reading.locate import COMPRESSIONS
 from export.errors import UsageError
+from export.folder import MANIFEST, OWN_FILES
 
 
 def check_target(path: Path, inputs: Iterable[Path]) -> None:
@@ -58,3 +62,60 @@ def replacing(path: Path, partial: Path | None = None) -> Iterator[pa.NativeFile
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    paths, inputs = [path for path in targets if path], list(inputs)
+    for path in paths:
+        check_target(path, filter(None, inputs))
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UsageError(f"Two outputs have one path, among {', '.join(map(str, paths))}. Give each its own.")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as sink:
+        sink.write(text.encode())
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    write_text(path, json.dumps(fields, indent=2) + "\n")
+
+
+@contextmanager
+def writing_folder(output: Path, source: str | None, overwrite: bool) -> Iterator[tuple[Path, Path]]:
+    """An empty folder that becomes the model folder `output`, and a place for progress that outlasts a failure."""
+    with claim(output) as work:
+        _check_folder(output, source, overwrite)
+        partial = work / "partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            yield partial, work / "saved"
+            _swap(partial, output)
+            shutil.rmtree(work / "saved", ignore_errors=True)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _check_folder(output: Path, source: str | None, overwrite: bool) -> None:
+    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return
+    if not (output / MANIFEST).exists():
+        raise UsageError(f"{output} exists and is not a model folder. Name a new or empty folder.")
+    if source and Path(source).resolve() == output.resolve():
+        raise UsageError(f"{output} is the model being read, and an input is never replaced. Name another folder.")
+    if not overwrite:
+        raise UsageError(f"{output} exists. Add --overwrite to replace the model in it.")
+
+
+def _swap(partial: Path, output: Path) -> None:
+    if not output.exists():
+        partial.rename(output)
+        return
+    # File by file, with the manifest last, so that whatever else the user keeps in the folder stays.
+    for name in OWN_FILES:
+        (output / name).unlink(missing_ok=True)
+    for path in sorted(partial.iterdir(), key=lambda path: path.name == MANIFEST):
+        if path.is_dir():
+            shutil.rmtree(output / path.name, ignore_errors=True)
+        path.replace(output / path.name)

@@ -45,27 +45,25 @@ class Renderer:
 
     def __init__(self, schema: pa.Schema, template: str | None, text_column: str | None) -> None:
         self._parts: list[tuple[Part, str]] = []  # a literal, or a column's name
-        try:
-            pieces = list(Formatter().parse(template or "{text}"))
-        except ValueError as error:
-            raise UsageError(f"The premise {template!r} is not valid: {error}. Write a literal brace twice.") from error
-        slots = [slot for _, slot, _, _ in pieces if slot is not None]
+        pieces = _pieces(template)
+        slots = [slot for _, slot in pieces if slot is not None]
         if not slots:
             raise UsageError(f"The premise {template!r} names no column. Put {{text}} where the text goes.")
         text = find_text_column(schema, text_column) if "text" in slots or text_column else None
         columns = {slot: text if text and slot == "text" else find_column(schema, slot) for slot in slots}
         if text and text not in columns.values():
             raise UsageError(f"The premise {template!r} does not use the text column {text!r}. Add {{text}} to it.")
-        for literal, slot, _, _ in pieces:
+        for literal, slot in pieces:
             if literal:
                 self._parts.append((Part.TEMPLATE, literal))
             if slot is not None:
                 self._parts.append((Part.TEXT if text in (None, columns[slot]) else Part.CONTEXT, columns[slot]))
+        self.columns = list(dict.fromkeys(columns.values()))
         self.text_columns = [name for part, name in self._parts if part is Part.TEXT]
 
-    def render(self, batch: pa.RecordBatch) -> list[Premise | str]:
+    def render(self, batch: pa.RecordBatch | pa.Table) -> list[Premise | str]:
         """Each row's premise or, where there is nothing to score, the row's status."""
-        values = [[name] * len(batch) if part is Part.TEMPLATE else _strings(batch, name) for part, name in self._parts]
+        values = [[name] * len(batch) if part is Part.TEMPLATE else strings(batch, name) for part, name in self._parts]
         if len(values) == 1:
             return [_unscored(text, text) or Premise(text) for text in values[0]]
         kinds = [part.value for part, _ in self._parts]
@@ -77,9 +75,23 @@ class Renderer:
         return rendered
 
 
+def expected_column(template: str | None, text_column: str | None) -> str:
+    """A column that the input must have, by which a table's header is recognised."""
+    slots = [slot for _, slot in _pieces(template) if slot]
+    return text_column or ("text" if "text" in slots or not slots else slots[0])
+
+
+def _pieces(template: str | None) -> list[tuple[str, str | None]]:
+    """Each literal, and the slot after it."""
+    try:
+        return [piece[:2] for piece in Formatter().parse(template or "{text}")]
+    except ValueError as error:
+        raise UsageError(f"The premise {template!r} is not valid: {error}. Write a literal brace twice.") from error
+
+
 def find_column(schema: pa.Schema, name: str) -> str:
     """The column called `name`; failing that, the one that differs only in case or outer spaces."""
-    found = _named(schema, name)
+    found = named(schema, name)
     if len(found) != 1:
         problem = f"{len(found)} columns called" if found else "no column"
         raise UsageError(f"The input has {problem} {name!r}. Its columns are: {_listing(schema.names)}.")
@@ -87,7 +99,7 @@ def find_column(schema: pa.Schema, name: str) -> str:
 
 
 def find_text_column(schema: pa.Schema, name: str | None) -> str:
-    if name is None and not _named(schema, "text"):
+    if name is None and not named(schema, "text"):
         candidates = [column.name for column in schema if _is_text(column.type) and column.metadata != NUMBERS]
         if len(candidates) != 1:
             raise UsageError(
@@ -102,7 +114,7 @@ def find_text_column(schema: pa.Schema, name: str | None) -> str:
     return column.name
 
 
-def _named(schema: pa.Schema, name: str) -> list[str]:
+def named(schema: pa.Schema, name: str) -> list[str]:
     exact = [column for column in schema.names if column == name]
     return exact or [column for column in schema.names if column.strip().casefold() == name.strip().casefold()]
 
@@ -119,7 +131,7 @@ def _is_text(kind: pa.DataType) -> bool:
     )
 
 
-def _strings(batch: pa.RecordBatch, name: str) -> list[str]:
+def strings(batch: pa.RecordBatch | pa.Table, name: str) -> list[str]:
     column = batch.column(name)
     try:
         values = (column if _is_text(column.type) else column.cast(pa.large_string())).to_pylist()

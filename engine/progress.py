@@ -5,10 +5,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from threading import Event, Thread
-
-from engine.tally import Tally
+from typing import Protocol
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +16,23 @@ BAR_SECONDS = 0.5
 LOG_SECONDS = 30
 
 
+class Progressing(Protocol):
+    resumed: int  # done by an earlier run
+
+    def progress(self) -> float: ...
+
+
+@dataclass
+class Count:
+    done: int = 0
+    resumed: int = 0
+
+    def progress(self) -> float:
+        return self.done
+
+
 @contextmanager
-def showing(tally: Tally, total: int | None) -> Iterator[None]:
+def showing(tally: Progressing, total: int | None, unit: str = "rows") -> Iterator[None]:
     """Follows the `engine` logger's level, so Python callers see nothing unless they ask."""
     started, finished = time.monotonic(), Event()
 
@@ -25,7 +40,7 @@ def showing(tally: Tally, total: int | None) -> Iterator[None]:
         done = tally.progress()
         rate = max(done - tally.resumed, 0) / (time.monotonic() - started)
         left = f", {timedelta(seconds=round((total - done) / rate))} left" if total and rate else ""
-        return f"{done:,.0f}{f' of {total:,}' if total else ''} rows, {rate:,.1f} a second{left}"
+        return f"{done:,.0f}{f' of {total:,}' if total else ''} {unit}, {rate:,.1f} a second{left}"
 
     def repeat(show: Callable[[], None], seconds: float) -> None:
         while not finished.wait(seconds):

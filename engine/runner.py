@@ -1,22 +1,32 @@
 """Runs laid-out sequences through a model on a device."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from engine.batching import batches
-from engine.devices import CUDA, CUDA_FIX, Device
+from engine.batching import ALIGNMENT, batches, bucketed
+from engine.devices import Device
 from engine.layout import Sequences
-from export.errors import UsageError
 from export.folder import ModelFolder
-from export.session import Session
+from export.session import Feed, Session
 
 # Tokens a batch, times the model's width. On a CPU the activations then stay in cache.
 CPU_BUDGET = 384 * 768
-GPU_BUDGET = 16_384 * 768
+GPU_BUDGET = 32_768 * 768
 MAX_CPU_TOKENS = 4096
+# A card's bytes for each unit of budget. DeBERTa's position terms take about 350 in fp16 at 900 tokens, the longest
+# shared sequence; the rest is for the weights and the allocator's slack.
+CARD_BYTES = 1000
+
+
+class Runs(Protocol):
+    """A model in ONNX Runtime or in torch."""
+
+    def run(self, feed: Feed) -> list[np.ndarray]: ...
 
 
 @dataclass
@@ -30,22 +40,26 @@ class Meter:
 
 
 class Runner:
-    def __init__(self, folder: ModelFolder, device: Device) -> None:
+    def __init__(self, folder: ModelFolder, device: Device, session: Runs | None = None) -> None:
+        """`session` stands in for the folder's graph."""
         self.device, self.folder, self._manifest = device, folder, folder.manifest
-        self._session = Session(folder, 1, device.providers)
-        if device.is_gpu and CUDA not in self._session.providers:
-            raise UsageError(f"ONNX Runtime could not put the model on {device.name}. {CUDA_FIX}")
-        own, width = folder.manifest.own_graph, folder.manifest.width
-        # A traced graph repeats some work for every batch, so it gets fewer and larger ones.
-        self._budget = (
-            GPU_BUDGET // width if device.is_gpu else min(CPU_BUDGET * (1 if own else 3) // width, MAX_CPU_TOKENS)
-        )
-        self._step = 1 if own and not device.is_gpu else 8
+        self._session = session or Session(folder, 1, device.index if device.is_gpu else None)
+        # Other graphs and torch repeat some work for every batch, so they get fewer and larger ones.
+        lean, width = folder.manifest.own_graph and not session, folder.manifest.width
+        if device.card:
+            size = 1 if folder.manifest.precision == "fp16" else 2
+            self._budget = min(GPU_BUDGET, device.card.memory // (CARD_BYTES * size)) // width
+        else:
+            self._budget = min(CPU_BUDGET * (1 if lean else 3) // width, MAX_CPU_TOKENS)
+        self._step = 1 if lean and not device.is_gpu else ALIGNMENT
+        # Given positions, a model takes padding past its window.
+        self._limit = sys.maxsize if folder.manifest.shared_layout else folder.manifest.max_tokens
 
     def run(self, sequences: Sequences, meter: Meter) -> np.ndarray:
         """The model's output for each reading: [readings, outputs]."""
-        budget = min(self._budget, math.ceil(sequences.lengths.sum() / self.device.workers))
-        plan = batches(sequences.lengths, budget, self._step, self._manifest.max_tokens)
+        gpu = self.device.is_gpu
+        budget = self._budget if gpu else min(self._budget, math.ceil(sequences.lengths.sum() / self.device.workers))
+        plan = batches(sequences.lengths, budget, self._step, self._limit, coarse=gpu)
         outputs = np.empty((sequences.readings, len(self._manifest.outputs) or self._manifest.width), np.float32)
         futures = [self.device.pool.submit(self._run, sequences, chosen, length, outputs) for chosen, length in plan]
         try:
@@ -60,6 +74,7 @@ class Runner:
     def _run(self, sequences: Sequences, chosen: np.ndarray, length: int, outputs: np.ndarray) -> int:
         try:
             batch = sequences.batch(chosen, length)
+            batch = bucketed(batch) if self.device.is_gpu else batch
             wanted = batch.readings >= 0
             logits = self._session.run(batch.feed)[0][wanted]
         except MemoryError:

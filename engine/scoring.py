@@ -1,7 +1,7 @@
 """The one scoring function. Everything else only chooses which pairs it is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +13,7 @@ from engine.logits import LOGITS, unscored
 from engine.premises import Premise
 from engine.runner import Meter, Runner
 from engine.settings import Layout
+from engine.task import Task
 from engine.tokens import Tokenizer, Tokens
 from export.errors import UsageError
 from export.folder import Manifest
@@ -48,10 +49,10 @@ class Arranger:
     def arrange(
         self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray
     ) -> tuple[Sequences, windows.Windows]:
-        """Pairs are numbered in the order of `wanted.nonzero()`."""
+        """Pairs are numbered in the order of `wanted.nonzero()`. A model that reads no pairs gets one a premise."""
         prepared = self.prepare(hypotheses)
         rows = np.flatnonzero(wanted.any(1))
-        premise, hypothesis = wanted[rows].nonzero()
+        premise, hypothesis = (wanted[rows] if self.manifest.reads_pairs else np.ones((len(rows), 1))).nonzero()
         tokens = premises.tokens(rows.tolist(), self.tokenizer)
         # Truncated pairs use every token, as the transformers pipeline does.
         exact_room = self.truncate and self.layout == "pair"
@@ -59,6 +60,11 @@ class Arranger:
             tokens, premise, self._room(prepared)[hypothesis], truncate=self.truncate, exact_room=exact_room
         )
         return Sequences(fitted.tokens, prepared, fitted.window, hypothesis[fitted.pair]), fitted
+
+    def lengths(self, premises: Premises) -> np.ndarray:
+        """How many tokens of each premise the model reads."""
+        lengths = np.array([len(item.ids) for item in premises.tokens(list(range(len(premises))), self.tokenizer)])
+        return np.minimum(lengths, self.manifest.max_tokens) if self.truncate else lengths
 
     def truncates(self, premises: Premises, hypotheses: tuple[str, ...]) -> np.ndarray:
         """For each premise, whether some of its text goes unread beside the longest hypothesis."""
@@ -72,8 +78,9 @@ class Arranger:
         return self.manifest.max_tokens - self.tokenizer.frame.size - prepared.lengths
 
     def _prepare(self, hypotheses: tuple[str, ...]) -> Hypotheses:
+        hypotheses = hypotheses if self.manifest.reads_pairs else ("",)
         tokens = [item.ids for item in self.tokenizer.encode([Premise(hypothesis) for hypothesis in hypotheses])]
-        prepared = Hypotheses(tokens, self.tokenizer.frame, self.layout)
+        prepared = Hypotheses(tokens, self.tokenizer.frame, self.layout, self.manifest.prefix)
         if self._room(prepared).min() < MIN_ROOM:
             longest = prepared.lengths.argmax()
             raise UsageError(
@@ -112,6 +119,17 @@ class Scorer:
         if (missing := wanted & np.isnan(logits["entailment"])).any():
             logits[missing] = self.score(premises, hypotheses, missing, meter)[missing]
 
+    def for_task(self, task: Task) -> "Scorer":
+        """Refuses a task that this model cannot do."""
+        if task.needs_contradiction and self.contradiction is None:
+            outputs = ", ".join(self.arranger.manifest.outputs)
+            raise UsageError(
+                f"This task needs the output that means contradiction. Name it with --contradiction-label: {outputs}."
+            )
+        for hypotheses in filter(None, (task.hypotheses, task.rule_hypotheses)):
+            self.arranger.prepare(hypotheses)  # refuses one that is too long
+        return self
+
     def identity(self, hypotheses: tuple[str, ...]) -> list[object]:
         """All that determines a pair's logits, besides the pair. The fingerprint covers model and precision."""
         arranger, outputs = self.arranger, (self.entailment, self.contradiction)
@@ -130,9 +148,44 @@ class Scorer:
         outputs = self.runner.run(sequences, meter)
         entailment = outputs[:, self.entailment]
         margin = entailment - (np.nan if self.contradiction is None else outputs[:, self.contradiction])
-        logits = np.empty(len(fitted.truncated), LOGITS)
-        logits["entailment"] = fitted.mean(entailment)
-        logits["margin"] = fitted.highest(margin)
-        logits["truncated"] = fitted.truncated
-        meter.pairs += len(logits)
-        return logits
+        meter.pairs += len(fitted.truncated)
+        return pooled(fitted, entailment, margin)
+
+
+@dataclass(frozen=True)
+class HeadScorer(Scorer):
+    """A fixed head reads each premise once. A label's output stands for both logits of its pair."""
+
+    names: tuple[str, ...] = ()  # the task's labels, in its order
+
+    def for_task(self, task: Task) -> Scorer:
+        manifest = self.arranger.manifest
+        if set(task.names) != set(manifest.outputs) or task.multi_label != (manifest.head == "multi"):
+            raise UsageError(
+                f"{manifest.source} has a fixed {manifest.head}-label head for {', '.join(manifest.outputs)}, "
+                "and cannot score other labels. Leave out --task and --labels, or choose an NLI model."
+            )
+        if task.rule_hypotheses:
+            raise UsageError(
+                f"{manifest.source} has a fixed head, and cannot score the rule's hypothesis "
+                f"{task.rule_hypotheses[0]!r}. Leave out --task, or remove that rule."
+            )
+        return replace(self, names=tuple(task.names))
+
+    def score(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        return super().score(premises, self.names, wanted, meter)
+
+    def _compute(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted)
+        place = {name: index for index, name in enumerate(self.arranger.manifest.outputs)}
+        outputs = self.runner.run(sequences, meter)[:, [place[name] for name in self.names]]
+        meter.pairs += int(wanted.sum())
+        return pooled(fitted, outputs, outputs)[wanted[wanted.any(1)]]
+
+
+def pooled(fitted: windows.Windows, entailment: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """The readings' logits, [readings, ...], as their pairs' LOGITS."""
+    logits = np.empty((len(fitted.truncated), *entailment.shape[1:]), LOGITS)
+    logits["entailment"], logits["margin"] = fitted.mean(entailment), fitted.highest(margin)
+    logits["truncated"].T[:] = fitted.truncated
+    return logits

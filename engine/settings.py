@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from export.errors import UsageError
 
@@ -10,6 +10,7 @@ DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 DEFAULT_TEMPLATE = "This text is about {}."
 
 Layout = Literal["pair", "shared"]
+Metric = Literal["macro_f1", "binary_macro_f1", "balanced_accuracy"]
 Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "txt", "xlsx"]
 
 
@@ -32,6 +33,18 @@ class Options:
             elif isinstance(value, Path):
                 object.__setattr__(self, item.name, str(value))
 
+    def at_least(self, least: int, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None and not value >= least:
+                raise UsageError(f"--{name.replace('_', '-')} is {value}; it must be {least} or more.")
+
+    @classmethod
+    def of(cls, other: "Options", **changes: Any) -> Self:
+        """With the values of the fields that `other` has too."""
+        return cls(
+            **{item.name: getattr(other, item.name) for item in fields(cls) if hasattr(other, item.name)} | changes
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions(Options):
@@ -44,12 +57,11 @@ class TaskOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(Options):
+class CheckpointSettings(Options):
     """Which model runs."""
 
     model: str | None = option(None, f"A Hugging Face id or a folder. Default: {DEFAULT_MODEL}", "ID|DIR")
     revision: str | None = option(None, "The model's branch, tag or commit.")
-    precision: Literal["fp32", "fp16", "int8"] | None = option(None, "Default: fp32, or fp16 when scoring on a GPU.")
     entailment_label: str | None = option(
         None, "The model's output that means entailment, if its name does not say.", "NAME"
     )
@@ -58,30 +70,45 @@ class ModelSettings(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.threads is not None and self.threads < 1:
-            raise UsageError(f"--threads is {self.threads}; it must be 1 or more.")
+        self.at_least(1, "threads")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ModelSettings):
-    """How texts are found, scored and written."""
+class ModelSettings(CheckpointSettings):
+    precision: Literal["fp32", "fp16", "int8"] | None = option(None, "Default: fp32, or fp16 when scoring on a GPU.")
 
-    device: str = option("auto", "auto, cpu, cuda, or one card such as cuda:1.")
-    layout: Layout | None = option(None, "pair is exact. shared reads each text once for all labels.")
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(CheckpointSettings):
+    """Where a model runs, and how it reads texts. Scoring and training share these."""
+
+    device: str = option("auto", "auto, cpu, cuda, one card such as cuda:1, or mps with torch.")
+    layout: Layout | None = option(
+        None, "pair reads a text once for each label, and shared once for all. Default: the model's own."
+    )
     long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
     text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
+    seed: int = option(0, "Seeds every random choice.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(0, "seed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(RunSettings, ModelSettings):
+    """How texts are scored and written."""
+
+    runtime: Literal["onnx", "torch"] = option("onnx", "torch serves older NVIDIA drivers and Apple GPUs.")
     prefix: str = option("", "Put before the names of the new columns.")
     agreement: float | None = option(
         None, "Go as fast as possible while at least this share of predictions equals exact scoring's.", "P"
     )
     plan: Path | None = option(None, "Where --agreement keeps its plan. Default: in the model cache.", "DIR")
-    seed: int = option(0, "Seeds the samples that --agreement draws.")
     cache: Path | None = option(None, "Keep scores here, and reuse them in later runs.", "DIR")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.seed < 0:
-            raise UsageError(f"--seed is {self.seed}; it must be 0 or more.")
         if self.agreement is None:
             if self.plan:
                 raise UsageError("--plan belongs to --agreement. Add that, such as --agreement 0.95.")
@@ -125,3 +152,51 @@ class ExportOptions(ModelSettings, ReadOptions):
     )
     text_column: str | None = option(None, "Of that corpus.", "NAME")
     overwrite: bool = option(False, "Replace the model in an existing model folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(ReadOptions):
+    """Where an input keeps its known labels."""
+
+    label_column: str | None = option(None, "Default: label, or one 0/1 column named after each label.", "NAME")
+    document_column: str | None = option(
+        None, "Rows of one document stay together in every split and bootstrap.", "NAME"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(Settings, LabelOptions):
+    prediction_column: str | None = option(
+        None, "Measure this column, from an earlier run or a second coder, and run no model.", "NAME"
+    )
+    include_seen: bool = option(False, "Also measure the rows that the model was trained on or the task tuned on.")
+    report: Path | None = option(None, "Write an HTML page for error analysis.", "FILE")
+    json: Path | None = option(None, "Write every metric as JSON.", "FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(LabelOptions):
+    """What tuning and training share."""
+
+    samples: int | None = option(None, "Use only this many of the labelled rows, drawn at random.", "N")
+    metric: Metric | None = option(None, "What to maximize. Default: macro_f1, or binary_macro_f1 for multi-label.")
+    overwrite: bool = option(False, "Replace an existing output.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(1, "samples")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions(Settings, FitOptions):
+    json: Path | None = option(None, "Write the result as JSON.", "FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(CheckpointSettings, ReadOptions):
+    device: str = option("auto", "Measure only cpu, or cuda. Default: every device.")
+    long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
+    text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
+    seed: int = option(0, "Seeds the sample of texts.")
+    seconds: float = option(10.0, "Time each setting for about this long.")
+    json: Path | None = option(None, "Save the measurements, for --compare.", "FILE")

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from string import Formatter
@@ -75,6 +75,7 @@ class Task:
     premise: str | None = None
     model: str | None = None
     revision: str | None = None
+    tuned_on: str | None = None  # hashes of the labelled texts that chose wordings and thresholds
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", tuple(self.labels))
@@ -139,9 +140,10 @@ class Task:
         return [DEFAULT_THRESHOLD if label.threshold is None else label.threshold for label in self.labels]
 
     def to_dict(self) -> dict[str, Any]:
-        """The task as a task file spells it."""
+        """The task as a task file spells it, less `tuned_on`, which changes no result."""
         fields = asdict(
-            self, dict_factory=lambda items: {key: value for key, value in items if value not in (None, ())}
+            replace(self, tuned_on=None),
+            dict_factory=lambda items: {key: value for key, value in items if value not in (None, ())},
         )
         return fields | {"labels": {label.pop("name"): label for label in fields["labels"]}}
 

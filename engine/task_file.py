@@ -1,5 +1,6 @@
 """Finds, reads and writes task files."""
 
+import io
 import logging
 from dataclasses import replace
 from difflib import get_close_matches
@@ -18,6 +19,9 @@ from export.errors import UsageError
 from export.folder import TASK
 
 log = logging.getLogger(__name__)
+
+NO_TASK = "There is no task. Give --labels a,b,c or --task FILE, or put a task.yaml beside the input."
+SENTENCE_ENDS = (".", "!", "?", "。", "！", "？")
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
@@ -73,6 +77,7 @@ class _TaskFile(_Section):
     premise: str | None = None
     model: str | None = None
     revision: str | None = None
+    tuned_on: str | None = None
     format: Literal["1"] = "1"
 
 
@@ -83,18 +88,27 @@ def find_task(options: TaskOptions, model: str | None, input: str | Path | None)
     if options.labels is not None:
         template = DEFAULT_TEMPLATE if options.template is None else options.template
         return Task.from_labels(options.labels, template, multi_label=bool(options.multi_label))
-    if options.task:
-        return read_task(options.task, options)
-    for folder in (model and Path(model), input and Path(input).parent):
-        if folder and (folder / TASK).is_file():
-            log.info("Using the task in %s", folder / TASK)
-            return read_task(folder / TASK, options)
-    return None
+    path = task_path(options, model, input)
+    if path and not options.task:
+        log.info("Using the task in %s", path)
+    return read_task(path, options) if path else None
+
+
+def task_path(options: TaskOptions, model: str | None, input: str | Path | None) -> Path | None:
+    """The file that `find_task` reads."""
+    if options.task or options.labels is not None:
+        return options.task
+    folders = [*([Path(model)] if model else []), *([Path(input).parent] if input else [])]
+    return next((folder / TASK for folder in folders if (folder / TASK).is_file()), None)
+
+
+def is_codebook(path: Path) -> bool:
+    return split_name(path.name)[1] not in (None, "jsonl", "txt")
 
 
 def read_task(path: Path, options: TaskOptions = TaskOptions()) -> Task:
     """`options` win over the file."""
-    codebook = _codebook(path) if split_name(path.name)[1] not in (None, "jsonl", "txt") else None
+    codebook = _codebook(path) if is_codebook(path) else None
     try:
         # The base loader leaves every value as typed, so `no` and `007` stay names.
         fields = codebook or YAML(typ="base").load(path.read_bytes())
@@ -111,8 +125,20 @@ def read_task(path: Path, options: TaskOptions = TaskOptions()) -> Task:
         raise UsageError(f"{path}: {error}") from error
 
 
-def write_task(task: Task, path: Path) -> None:
-    YAML().dump({"format": 1, **task.to_dict()}, path)
+def task_from_dict(fields: dict[str, Any]) -> Task:
+    return _task(_TaskFile.model_validate(fields), TaskOptions(), Path())
+
+
+def task_text(task: Task) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 1 << 30
+    yaml.dump({"format": 1, **task.to_dict(), **({"tuned_on": task.tuned_on} if task.tuned_on else {})}, text)
+    return text.getvalue()
+
+
+def write_task(task: Task, folder: Path) -> None:
+    """Into a model's folder, which is then the task's model."""
+    (folder / TASK).write_text(task_text(replace(task, model=None, revision=None)), encoding="utf-8")
 
 
 def _codebook(path: Path) -> dict[str, Any]:
@@ -150,15 +176,20 @@ def _task(file: _TaskFile, options: TaskOptions, folder: Path) -> Task:
             tuple(rules),
         )
         if entry.hypothesis is None:
-            label = replace(
-                label, alternatives=(*label.alternatives, *(fill_template(t, name) for t in other_templates))
-            )
+            label = replace(label, alternatives=_wordings(label, [template, *other_templates]))
         labels.append(
             label if options.template is None else replace(label, hypothesis=fill_template(options.template, name))
         )
     multi_label = file.multi_label if options.multi_label is None else options.multi_label
     model = str(folder / file.model) if file.model and (folder / file.model).is_dir() else file.model
-    return Task(tuple(labels), multi_label, file.none_label, file.premise, model, file.revision)
+    return Task(tuple(labels), multi_label, file.none_label, file.premise, model, file.revision, file.tuned_on)
+
+
+def _wordings(label: Label, templates: list[str]) -> tuple[str, ...]:
+    """Every template with the name and with each alternative that is a phrase, then those that are sentences."""
+    sentences = [wording for wording in label.alternatives if wording.rstrip().endswith(SENTENCE_ENDS)]
+    phrases = [label.name, *(wording for wording in label.alternatives if wording not in sentences)]
+    return (*[fill_template(template, phrase) for phrase in phrases for template in templates][1:], *sentences)
 
 
 def _yaml_problem(error: YAMLError) -> str:

@@ -69,8 +69,8 @@ class Tokenizer:
 
 
 def _frame(tokenizer: tokenizers.Tokenizer, manifest: Manifest) -> Frame:
-    """Read off an example. An embedding model takes one text, which is a pair with nothing in the middle or after."""
-    example = tokenizer.encode("a", "b" if manifest.outputs else None)
+    """Read off an example. A model that takes one text gets a pair with nothing in the middle or after."""
+    example = tokenizer.encode("a", "b" if manifest.reads_pairs else None)
     ids, words = np.array(example.ids), np.flatnonzero([owner is not None for owner in example.sequence_ids])
     between = np.setdiff1d(np.arange(words[0], words[-1]), words)
     hypothesis_type = example.type_ids[words[-1]] if manifest.token_types else 0

@@ -27,8 +27,12 @@ class Windows:
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """[readings, ...] -> [pairs, ...], weighted by the windows' lengths."""
-        weights = np.array([max(len(ids), 1) for ids in self.tokens], np.float64)[self.window]
-        return (np.add.reduceat(values.T * weights, self._starts(), -1) / np.add.reduceat(weights, self._starts())).T
+        return np.add.reduceat(values.T * self.shares(), self._starts(), -1).T
+
+    def shares(self) -> np.ndarray:
+        """[readings]: each window's share of its pair's tokens."""
+        lengths = np.array([max(len(ids), 1) for ids in self.tokens], np.float64)[self.window]
+        return lengths / np.add.reduceat(lengths, self._starts())[self.pair]
 
     def highest(self, values: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(values, self._starts())

@@ -16,7 +16,7 @@ from export.weights import Weights, weight_files
 
 
 def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds: bool = False) -> ModelFolder:
-    """Fill the empty folder `target`. `embeds` reads out the mean state instead of the classification head."""
+    """Add the graph to `target`, which is empty or the checkpoint's own. `embeds` reads out the mean state."""
     path = checkpoint.path
     if not embeds:
         require_head(path, checkpoint.source)
@@ -37,6 +37,8 @@ def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds:
     if not embeds and f"{model.names.classifier}.weight" not in weights:
         raise no_head(checkpoint.source, "its weights hold none")
     write_graph(target / GRAPH, model, weights, embeds=embeds, dtype=np.float16 if half else np.float32)
-    shutil.copyfile(path / TOKENIZER, target / TOKENIZER)
+    if path != target:
+        shutil.copyfile(path / TOKENIZER, target / TOKENIZER)
     outputs = [] if embeds else manifest.outputs
-    return ModelFolder(target, replace(manifest, outputs=outputs, own_graph=True, shared_layout=not model.convolution))
+    shares = not (model.convolution or manifest.head)
+    return ModelFolder(target, replace(manifest, outputs=outputs, own_graph=True, shared_layout=shares))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from export.architectures import describe
 from export.errors import UsageError
+from export.weights import weight_files
 
 FORMAT = 1
 MANIFEST = "engine-model.json"
@@ -19,6 +20,11 @@ GRAPH_WEIGHTS = "model.onnx.data"
 TOKENIZER = "tokenizer.json"
 TASK = "task.yaml"
 EMBEDDER = "embedder"
+# Left behind by the model that a folder held before, these would be taken for the new one's.
+OWN_FILES = (MANIFEST, GRAPH_WEIGHTS, "model.safetensors", "config.json", "training.json")
+TRAINING = "nli_engine"  # the key in a checkpoint's config.json under which training leaves fields of the manifest
+
+TRAINED_FIELDS = ("layout", "prefix", "head", "trained_on", "entailment_label", "contradiction_label")
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -40,9 +46,18 @@ class Manifest:
     shared_layout: bool = False
     entailment_label: str | None = None
     contradiction_label: str | None = None
+    layout: Literal["pair", "shared"] = "pair"  # that it was trained for
+    prefix: list[int] | None = None  # the hypotheses' first tokens, if training put them in the trunk
+    head: Literal["single", "multi"] | None = None  # a fixed head: the outputs are a task's labels
+    trained_on: str = ""  # hashes of the labelled texts
     check: dict[str, Any] | None = None  # fp16 and int8: the measured error against fp32
     fingerprint: str = ""  # of the files below; scores are cached under it
     files: dict[str, int] = field(default_factory=dict)  # name: bytes
+
+    @property
+    def reads_pairs(self) -> bool:
+        """False for an embedding model and for a fixed head, which read the premise alone."""
+        return bool(self.outputs) and not self.head
 
 
 @dataclass(frozen=True)
@@ -82,6 +97,11 @@ def is_runnable(path: Path) -> bool:
     return (path / MANIFEST).exists() or ((path / GRAPH).exists() and not any(path.glob("model*.safetensors")))
 
 
+def has_checkpoint(path: Path) -> bool:
+    """Whether a model folder also holds the weights that it was made from, as a trained one does."""
+    return (path / "config.json").exists() and bool(weight_files(path))
+
+
 def open_folder(path: Path) -> ModelFolder:
     if not (path / MANIFEST).exists():
         return _open_optimum(path)
@@ -116,6 +136,7 @@ def read_manifest(checkpoint: Path, source: str, revision: str | None) -> Manife
         token_types="token_type_ids" in tokenizer.get("model_input_names", ["token_type_ids"]),
         width=known.width if known else config.get("hidden_size") or config.get("d_model", 768),
         layers=known.layers if known else config.get("num_hidden_layers", 12) + config.get("decoder_layers", 0),
+        **{key: value for key, value in config.get(TRAINING, {}).items() if key in TRAINED_FIELDS},
     )
 
 

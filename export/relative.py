@@ -37,9 +37,12 @@ class RelativeBias:
         op = graph.op
         self._zero = model.max_positions - 1
         self._row_of = graph.constant(table_rows(np.arange(-self._zero, self._zero + 1), relative))
-        reach = op("ReduceMax", op("Reshape", positions, [-1]))
-        self._first = op("Gather", self._row_of, op("Sub", self._zero, reach))
-        self._end = op("Add", op("Gather", self._row_of, op("Add", self._zero, reach)), 1)
+        # A GPU multiplies fp16 at full speed only when the sizes are multiples of 8.
+        step, reaches = 8 if graph.dtype == np.float16 else 1, np.arange(model.max_positions)
+        firsts = table_rows(-reaches, relative) // step * step
+        ends = np.minimum((table_rows(reaches, relative) // step + 1) * step, len(self._embeddings))
+        reach = op("ReduceMax", op("Reshape", graph.cast(positions, np.int32), [-1]))
+        self._first, self._end = op("Gather", firsts, reach), op("Gather", ends, reach)
 
     def lookup(self, query_positions: str) -> Lookup:
         """The same for every layer. `query_positions` is [batch, queries]."""

@@ -16,7 +16,7 @@ from engine.chunks import Pace, cut
 from engine.journal import Journal, digest
 from engine.logits import unscored
 from engine.premises import Premise, Renderer
-from engine.progress import showing
+from engine.progress import Count, showing
 from engine.reading.source import Source
 from engine.runner import Meter
 from engine.sampling import sample_premises
@@ -82,13 +82,13 @@ class Sampler:
 
     def score(self, stage: Stage, premises: list[Premise], wanted: np.ndarray, *, show: bool = False) -> np.ndarray:
         """In pieces that cost about as much as a chunk, each saved as it ends."""
-        logits, rows, progress = unscored(*wanted.shape), np.flatnonzero(wanted.any(1)), Tally(self.stages.task)
+        logits, rows, progress = unscored(*wanted.shape), np.flatnonzero(wanted.any(1)), Count()
         costs = np.array([self._pace.cost(premises[row]) for row in rows]) * wanted[rows].mean(1)
         pieces = np.split(rows, np.flatnonzero(np.diff(np.cumsum(costs) // self._pace.budget)) + 1) if len(rows) else []
         with showing(progress, len(rows)) if show else nullcontext():
             for piece in pieces:
                 logits[piece] = self._score_piece(stage, [premises[row] for row in piece], wanted[piece])
-                progress.rows += len(piece)
+                progress.done += len(piece)
         return logits
 
     def _score_piece(self, stage: Stage, premises: list[Premise], wanted: np.ndarray) -> np.ndarray:

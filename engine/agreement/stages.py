@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from engine.devices import Device
 from engine.embedding import Embedder, embedder_for
 from engine.models import resolve
 from engine.runner import Meter, Runner
@@ -38,6 +39,7 @@ class Prices:
     draft: float  # for each token of the shared layout or of int8
     pair_lengths: np.ndarray  # [labels]: what a pair adds to its text
     branch_lengths: np.ndarray  # [labels]
+    always_shared: bool = False  # the model was trained in the shared layout, so every stage uses it
 
     def pairs(self, lengths: np.ndarray) -> np.ndarray:
         """The tokens of a typical pair, for texts of these lengths."""
@@ -45,11 +47,12 @@ class Prices:
 
     def of(self, stage: Stage, wanted: np.ndarray, lengths: np.ndarray) -> float:
         """`wanted` is [rows, labels], and `lengths` the rows' tokens."""
-        if stage is Stage.SHARED:
+        if stage is Stage.SHARED or self.always_shared:
             trunk = lengths + self.pair_lengths[0] - self.branch_lengths[0] + 1
-            return SHARED_COST * self.draft * float(wanted.any(1) @ trunk + wanted.sum(0) @ self.branch_lengths)
-        tokens = float(wanted.sum(1) @ lengths + wanted.sum(0) @ self.pair_lengths)
-        return tokens * (self.draft if stage is Stage.INT8 else 1)
+            tokens = SHARED_COST * float(wanted.any(1) @ trunk + wanted.sum(0) @ self.branch_lengths)
+        else:
+            tokens = float(wanted.sum(1) @ lengths + wanted.sum(0) @ self.pair_lengths)
+        return tokens * (1 if stage is Stage.PAIRS else self.draft)
 
 
 class Stages:
@@ -61,23 +64,29 @@ class Stages:
     @cached_property
     def int8(self) -> Scorer | None:
         manifest, device = self.exact.arranger.manifest, self.exact.runner.device
-        if device.is_gpu or not manifest.own_graph or manifest.precision != "fp32":
+        if device.is_gpu or self._settings.runtime != "onnx" or not manifest.own_graph or manifest.precision != "fp32":
             return None
         try:
             folder = resolve(replace(self._settings, agreement=None, plan=None, precision="int8"))
         except UsageError as error:
             log.warning("The plan does without int8. %s", error)
             return None
-        return self._variant(replace(self.exact, runner=Runner(folder, device)), "pair")
+        return self._variant(replace(self.exact, runner=Runner(folder, device)), self.exact.arranger.layout)
 
     @cached_property
     def shared(self) -> Scorer | None:
-        return self._variant(self.int8 or self.exact, "shared") if self.exact.arranger.manifest.shared_layout else None
+        arranger = self.exact.arranger
+        is_a_draft = arranger.manifest.shared_layout and arranger.layout == "pair"
+        return self._variant(self.int8 or self.exact, "shared") if is_a_draft else None
 
     @cached_property
     def embedder(self) -> Embedder | None:
         try:
-            return Embedder(embedder_for(self.exact.runner.folder), self.exact.runner.device)
+            # Where torch runs the model, ONNX Runtime may be unable to use the GPU.
+            device = (
+                self.exact.runner.device if self._settings.runtime == "onnx" else Device(threads=self._settings.threads)
+            )
+            return Embedder(embedder_for(self.exact.runner.folder), device)
         except UsageError as error:
             log.warning("The plan does without an embedding model. %s", error)
             return None
@@ -95,6 +104,7 @@ class Stages:
             draft=INT8_COST if self.int8 else 1,
             pair_lengths=pairs.lengths + pairs.frame.size,
             branch_lengths=branches.branch_lengths,
+            always_shared=self.exact.arranger.layout == "shared",
         )
 
     def score(self, stage: Stage, premises: Premises, wanted: np.ndarray, meter: Meter) -> np.ndarray:
@@ -106,10 +116,7 @@ class Stages:
         return self.embedder.embed(premises.items, meter) if self.embedder else np.zeros((len(premises), 0), np.float32)
 
     def lengths(self, premises: Premises) -> np.ndarray:
-        """How many tokens of each premise the model reads."""
-        arranger = self.exact.arranger
-        lengths = np.array([len(item.ids) for item in premises.tokens(list(range(len(premises))), arranger.tokenizer)])
-        return np.minimum(lengths, arranger.manifest.max_tokens) if arranger.truncate else lengths
+        return self.exact.arranger.lengths(premises)
 
     def _variant(self, scorer: Scorer, layout: Layout) -> Scorer:
         arranger = self.exact.arranger

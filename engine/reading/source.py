@@ -28,6 +28,10 @@ class Source:
     rows: int
     batches: Callable[[], Iterator[pa.RecordBatch]]
 
+    @staticmethod
+    def of(table: pa.Table) -> "Source":
+        return Source(table.schema, len(table), lambda: iter(table.to_batches()))
+
 
 @dataclass(frozen=True)
 class File:

@@ -1,0 +1,1 @@
+"""Known labels, and what is measured against them: `engine evaluate` and `engine tune`. Training builds on this."""

@@ -1,0 +1,47 @@
+"""Chooses a multi-label task's thresholds from known labels."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage, special
+
+from engine.evaluation.metrics import Counts, by_label
+from engine.settings import Metric
+from engine.task import Task
+
+# Even steps in the logit, because a confident model's scores crowd at both ends.
+GRID = np.array([float(f"{value:.5f}") for value in special.expit(np.arange(-9, 9.01, 0.1))])
+MIN_ROWS = 4  # of yes and of no, below which a label keeps its threshold
+
+
+def best_threshold(scores: np.ndarray, truth: np.ndarray, metric: Metric, current: float) -> tuple[float, float]:
+    """The threshold and the metric there, for one label. A row that a rule decided has the score ±inf."""
+    grid = np.append(GRID, current)
+    above = [len(some) - np.searchsorted(np.sort(some), grid) for some in (scores[truth], scores)]
+    rows = np.array([len(truth)])
+    counts = Counts(above[0], np.full(len(grid), truth.sum()), above[1], rows, rows)
+    values = np.nan_to_num(by_label(counts)["f1" if metric == "macro_f1" else metric])
+    logits = special.logit(scores[np.isfinite(scores)].clip(GRID[0], GRID[-1]))
+    if min(truth.sum(), (~truth).sum(), len(logits)) < MIN_ROWS:
+        return current, float(values[-1])
+    # The highest point of a few rows' jagged curve is mostly luck, so the curve is smoothed as a density would be.
+    bandwidth = 0.6 * logits.std() * len(logits) ** -0.2 / 0.1
+    smooth = ndimage.gaussian_filter1d(values[:-1], max(bandwidth, 0.1), mode="nearest")
+    best = int(np.argmax(smooth - 1e-6 * np.abs(GRID - current)))
+    return (float(GRID[best]), float(smooth[best])) if values[best] > values[-1] else (current, float(values[-1]))
+
+
+def with_rules(scores: np.ndarray, chosen: np.ndarray, ruled: np.ndarray) -> np.ndarray:
+    """Scores that no threshold can move where a rule decided."""
+    return np.where(ruled, np.where(chosen, np.inf, -np.inf), scores)
+
+
+def retuned(task: Task, scores: np.ndarray, truth: np.ndarray, metric: Metric) -> Task:
+    """`scores` and `truth` are [rows, labels]. A single-label task has no thresholds."""
+    if not task.multi_label:
+        return task
+    labels = (
+        replace(label, threshold=best_threshold(scores[:, index], truth[:, index], metric, current)[0])
+        for index, (label, current) in enumerate(zip(task.labels, task.thresholds, strict=True))
+    )
+    return replace(task, labels=tuple(labels))

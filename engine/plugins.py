@@ -1,0 +1,19 @@
+"""What other packages add through entry points. `training` adds its commands and the torch runtime this way."""
+
+from importlib.metadata import entry_points
+from typing import Any
+
+from export.errors import UsageError
+
+COMMANDS = "nli_engine.commands"
+RUNTIMES = "nli_engine.runtimes"
+
+
+def load_plugins(group: str) -> dict[str, Any]:
+    return {entry.name: entry.load() for entry in entry_points(group=group)}
+
+
+def load_plugin(group: str, name: str) -> Any:
+    for entry in entry_points(group=group, name=name):
+        return entry.load()
+    raise UsageError(f'This installation has no {name}. Install the project again: pip install ".[train]".')

@@ -1,0 +1,96 @@
+"""A corpus to learn from without labels, and its paraphrases."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from transformers import AutoModelForSeq2SeqLM
+
+from engine.journal import Journal, SavedJournal, digest
+from engine.premises import Premise, Renderer, expected_column, find_column, strings
+from engine.progress import Count, showing
+from engine.reading.inputs import open_input
+from engine.sampling import sample_rows
+from engine.task import Task
+from export.errors import UsageError
+from training.checkpoints import load, load_tokenizer, open_checkpoint
+from training.runtime import choose_device
+from training.settings import LearningOptions
+
+log = logging.getLogger(__name__)
+
+MAX_TEXTS = 50_000  # a larger corpus is sampled
+TRANSLATED_AT_ONCE = 16
+TRANSLATED_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    premises: list[Premise]
+    paraphrases: list[list[Premise]]  # for each premise; there may be none
+
+
+def read_unlabelled(task: Task, options: LearningOptions, saved: Path) -> Unlabelled | None:
+    if not options.unlabelled:
+        return None
+    with open_input(options.unlabelled, options, expected_column(task.premise, options.text_column)) as source:
+        renderer = Renderer(source.schema, task.premise, options.text_column)
+        table = sample_rows(source, MAX_TEXTS, options.seed)
+    rendered = renderer.render(table)
+    rows = [row for row, premise in enumerate(rendered) if isinstance(premise, Premise)]
+    if not rows:
+        raise UsageError(f"{options.unlabelled} has no text to learn from. Check --text-column.")
+    column, versions = renderer.text_columns[0], []
+    if options.paraphrase_column:
+        versions.append(strings(table, find_column(table.schema, options.paraphrase_column)))
+    if options.back_translate:
+        saved.mkdir(exist_ok=True)
+        texts, journal = strings(table, column), SavedJournal(saved)
+        try:
+            for model in options.back_translate.split(","):
+                texts = translate(texts, model.strip(), options, journal)
+        finally:
+            journal.close()  # it stays until training ends
+        versions.append(texts)
+    place = table.schema.get_field_index(column)
+    others = [renderer.render(table.set_column(place, column, pa.array(texts, pa.string()))) for texts in versions]
+    return Unlabelled(
+        [premise for premise in rendered if isinstance(premise, Premise)],
+        [[premise for version in others if isinstance(premise := version[row], Premise)] for row in rows],
+    )
+
+
+def translate(texts: Sequence[str], name: str, options: LearningOptions, journal: Journal) -> list[str]:
+    checkpoint, device = open_checkpoint(name, None), choose_device(options)
+    model, tokenizer = load(AutoModelForSeq2SeqLM, checkpoint)[0].to(device.name), load_tokenizer(checkpoint)
+
+    def translated(batch: list[str]) -> bytes:
+        inputs = tokenizer(batch, padding=True, truncation=True, max_length=TRANSLATED_TOKENS, return_tensors="pt")
+        # Sampled, because the likeliest way back is too often the text itself.
+        torch.manual_seed(options.seed)
+        outputs = model.generate(
+            **{key: inputs[key].to(device.name) for key in ("input_ids", "attention_mask")},
+            do_sample=True,
+            num_beams=1,
+            top_k=10,
+            temperature=0.9,
+            max_length=min(2 * inputs["input_ids"].shape[1] + 8, TRANSLATED_TOKENS),
+        )
+        return json.dumps(tokenizer.batch_decode(outputs, skip_special_tokens=True)).encode()
+
+    log.info(f"Translating {len(texts):,} texts with {checkpoint.source}.")
+    order, results = np.argsort([len(text) for text in texts], kind="stable").tolist(), list(texts)
+    with showing(done := Count(), len(texts)):
+        for start in range(0, len(texts), TRANSLATED_AT_ONCE):
+            rows = order[start : start + TRANSLATED_AT_ONCE]
+            batch = [texts[row] for row in rows]
+            key = digest(name, checkpoint.revision, options.seed, batch)
+            for row, text in zip(rows, json.loads(journal.remember(key, lambda: translated(batch))), strict=True):  # noqa: B023
+                results[row] = text
+            done.done += len(rows)
+    return results
