@@ -1,5 +1,7 @@
 """The Python API."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,11 @@ from engine import jobs
 from engine.chunks import cut
 from engine.journal import Journal
 from engine.labeller import Labeller
+from engine.premises import expected_column
+from engine.reading.inputs import open_input
 from engine.reading.source import Source
 from engine.runs import Run
-from engine.settings import FileOptions, Settings, TaskOptions
+from engine.settings import FileOptions, ReadOptions, Settings
 from engine.streaming import label
 from engine.tally import Tally
 from engine.task import Task
@@ -28,7 +32,7 @@ class Classifier:
 
     def __init__(self, task: Task | str | Path | None = None, **settings: Any) -> None:
         checked = Settings(**settings)
-        found = task if isinstance(task, Task) else find_task(TaskOptions(task=task), checked.model, None)  # type: ignore[arg-type]
+        found = find_task(task, checked.model, None)
         if found is None:
             raise UsageError("There is no task. Pass one, such as Task.from_labels(['health', 'defense']).")
         self.task = found
@@ -61,6 +65,16 @@ def classify_table(labeller: Labeller, table: pa.Table) -> pa.Table:
     run = Run(labeller, Source.of(table), Journal())
     with run.labelled(run.chunks()) as batches:
         return pa.Table.from_batches(batches, run.schema)
+
+
+@contextmanager
+def opened(data: Any, task: Task | None, options: ReadOptions, text_column: str | None) -> Iterator[Source]:
+    """`data` is an input's path, or rows that `as_table` takes."""
+    if isinstance(data, str | Path):
+        with open_input(data, options, expected_column(task.premise if task else None, text_column)) as source:
+            yield source
+    else:
+        yield Source.of(as_table(data, text_column or "text"))
 
 
 def as_table(rows: Any, text_column: str) -> pa.Table:

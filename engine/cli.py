@@ -61,12 +61,10 @@ def classify(
     """Label a corpus."""
     from engine.jobs import classify_file
     from engine.labeller import Labeller
-    from engine.task_file import NO_TASK, find_task
+    from engine.task_file import required_task, task_path
 
-    task = find_task(task_options, settings.model, input)
-    if task is None:
-        raise UsageError(NO_TASK)
-    if files.summary and task_options.task and files.summary.resolve() == task_options.task.resolve():
+    task, source = required_task(task_options, settings.model, input), task_path(task_options, settings.model, input)
+    if files.summary and source and files.summary.resolve() == source.resolve():
         raise UsageError(f"--summary would replace the task file {files.summary}. Give it a path of its own.")
     classify_file(Labeller(task, settings), input, output, files)
 
@@ -81,9 +79,8 @@ def export(
 ) -> None:
     """Convert a checkpoint to a model folder that runs offline."""
     from engine.exporting import export_model
-    from engine.task_file import find_task
 
-    export_model(output=output, task=find_task(task_options, model, None), **asdict(options))
+    export_model(output=output, task=task_options, **asdict(options))
 
 
 @app.command()
@@ -145,9 +142,10 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
-    log = logging.getLogger("engine")
-    log.handlers = [_Messages()]
-    log.setLevel(logging.INFO)
+    for name in ("training", "engine"):
+        log = logging.getLogger(name)
+        log.handlers = [_Messages()]
+        log.setLevel(logging.INFO)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

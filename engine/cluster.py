@@ -17,7 +17,7 @@ from engine.devices import cpu_count
 from engine.journal import SavedJournal
 from engine.labeller import Labeller
 from engine.outputs import claim, replacing
-from engine.reading.inputs import Input
+from engine.reading.source import Source
 from engine.runner import Meter
 from engine.runs import Run
 from engine.settings import FileOptions, Settings
@@ -36,7 +36,7 @@ PART_ROWS = 1_000_000
 PARTS = "part-[0-9][0-9][0-9][0-9][0-9][0-9].parquet"
 
 
-def classify_on_ray(labeller: Labeller, source: Input, output: Path, options: FileOptions) -> dict[str, Any]:
+def classify_on_ray(labeller: Labeller, source: Source, output: Path, options: FileOptions) -> dict[str, Any]:
     output = output.absolute()
     with claim(output) as work:
         _check_output(output, source, options)
@@ -164,7 +164,7 @@ def _cluster(address: str) -> Iterator[Any]:
             ray.shutdown()
 
 
-def _check_output(output: Path, source: Input, options: FileOptions) -> None:
+def _check_output(output: Path, source: Source, options: FileOptions) -> None:
     if not output.exists():
         return
     if not output.is_dir() or not all(path.match(PARTS) for path in output.iterdir()):

@@ -97,14 +97,19 @@ def _probe(index: int) -> str | None:
     import numpy as np
     from onnx import parser
 
-    graph = '<ir_version: 9, opset_import: ["": 20]> probe (float[8, 8] x) => (float[8, 8] y) { y = MatMul(x, x) }'
+    # One operator from cuBLAS, and one from cuDNN, which loads only when it is first needed.
+    graph = """<ir_version: 9, opset_import: ["": 20]> probe (float[8, 8] x) => (float[1, 1] y) {
+        product = MatMul(x, x)
+        y = ReduceMax(product)
+    }"""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
     try:
         session = onnxruntime.InferenceSession(
-            parser.parse_model(graph).SerializeToString(), providers=providers(index)
+            parser.parse_model(graph).SerializeToString(), options, providers(index), enable_fallback=False
         )
-        session.disable_fallback()
         session.run(None, {"x": np.ones((8, 8), np.float32)})
     except Exception as error:  # ONNX Runtime's exceptions share no base class
-        return str(error)
+        return str(error).rpartition("Status Message: ")[2]
     # A provider that fails to load is dropped without an exception.
     return None if CUDA in session.get_providers() else "its CUDA provider did not start"

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from engine.classifier import opened
 from engine.devices import cpu_count
 from engine.embedding import embedder_for
 from engine.entailment import output_names
 from engine.models import resolve, to_int8, with_model
 from engine.outputs import writing_folder
 from engine.premises import Premise, Renderer
-from engine.reading.inputs import open_input
 from engine.samples import Sample, shipped_sample
 from engine.sampling import sample_premises
-from engine.settings import ExportOptions, TaskOptions
+from engine.settings import ExportOptions
 from engine.task import Task
-from engine.task_file import find_task, write_task
+from engine.task_file import GivenTask, find_task, write_task
 from export.errors import UsageError
 from export.folder import EMBEDDER, ModelFolder
 
@@ -26,10 +26,10 @@ CALIBRATION_ROWS = 600
 MIN_CALIBRATION_TEXTS = 20
 
 
-def export_model(model: str | Path | None, output: str | Path, task: Task | None = None, **options: Any) -> ModelFolder:
+def export_model(model: str | Path | None, output: str | Path, task: GivenTask = None, **options: Any) -> ModelFolder:
     """Write `model` to the folder `output`. `options` are those of `engine export`, such as precision="int8"."""
     settings, output = ExportOptions(model=model, **options), Path(output).expanduser().absolute()  # type: ignore[arg-type]
-    task = task or find_task(TaskOptions(), settings.model, None)
+    task = find_task(task, settings.model, None)
     settings = with_model(settings, task)
     if settings.calibrate and settings.precision != "int8":
         raise UsageError("--calibrate fits an int8 model. Add --precision int8.")
@@ -58,7 +58,7 @@ def _fill(target: Path, settings: ExportOptions, task: Task | None) -> ModelFold
 
 
 def _own_sample(corpus: str, settings: ExportOptions, task: Task | None) -> Sample:
-    with open_input(corpus, settings, settings.text_column) as source:
+    with opened(corpus, task, settings, settings.text_column) as source:
         renderer = Renderer(source.schema, task.premise if task else None, settings.text_column)
         premises: list[Premise] = list(dict.fromkeys(sample_premises(source, renderer, CALIBRATION_ROWS, seed=0)))
     if len(premises) < MIN_CALIBRATION_TEXTS:

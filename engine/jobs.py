@@ -12,8 +12,9 @@ from engine.journal import Journal, SavedJournal
 from engine.labeller import Labeller
 from engine.outputs import check_target, claim, replacing, write_json
 from engine.premises import Renderer, expected_column
-from engine.reading.inputs import STANDARD_STREAM, Input, open_input
+from engine.reading.inputs import STANDARD_STREAM, open_input
 from engine.reading.locate import COMPRESSIONS, is_uri, split_name
+from engine.reading.source import Source
 from engine.runs import Run
 from engine.settings import FileOptions, Format
 from engine.shards import Shard
@@ -53,7 +54,7 @@ def classify_file(
     return summary
 
 
-def _write_file(labeller: Labeller, source: Input, output: Path, options: FileOptions) -> dict[str, Any]:
+def _write_file(labeller: Labeller, source: Source, output: Path, options: FileOptions) -> dict[str, Any]:
     check_target(output, source.paths)
     with claim(output) as folder:
         if output.exists() and not options.overwrite:
@@ -101,7 +102,7 @@ def _target(input: str | Path, output: str | Path | None, options: FileOptions) 
     return target
 
 
-def _require_text(source: Input, renderer: Renderer) -> None:
+def _require_text(source: Source, renderer: Renderer) -> None:
     rows = (
         row
         for batch in source.batches()

@@ -81,6 +81,10 @@ def expected_column(template: str | None, text_column: str | None) -> str:
     return text_column or ("text" if "text" in slots or not slots else slots[0])
 
 
+def has_context(template: str | None) -> bool:
+    return {"text"} < {slot for _, slot in _pieces(template) if slot}
+
+
 def _pieces(template: str | None) -> list[tuple[str, str | None]]:
     """Each literal, and the slot after it."""
     try:

@@ -200,3 +200,9 @@ class BenchOptions(CheckpointSettings, ReadOptions):
     seed: int = option(0, "Seeds the sample of texts.")
     seconds: float = option(10.0, "Time each setting for about this long.")
     json: Path | None = option(None, "Save the measurements, for --compare.", "FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(0, "seed")
+        if not self.seconds > 0:
+            raise UsageError(f"--seconds is {self.seconds}; it must be above 0.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from engine.reading.inputs import Input
+from engine.reading.source import Source
 from export.errors import UsageError
 
 
@@ -34,7 +34,7 @@ class Shard:
             )
         return folder / f"part-{self.index}-of-{self.count}.parquet"
 
-    def share(self, source: Input) -> Input:
+    def share(self, source: Source) -> Source:
         def batches() -> Iterator[pa.RecordBatch]:
             start = 0
             for batch in source.batches():

@@ -1,6 +1,7 @@
 """Results as tables on standard output."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from rich import box
@@ -9,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 PIPE_WIDTH = 240
+BAR = 24
 
 
 def show(rows: Sequence[Mapping[str, Any]]) -> None:
@@ -41,3 +43,28 @@ def show_gain(result: dict[str, Any]) -> None:
     names = dict.fromkeys([result["metric"], "macro_f1", "accuracy"])
     show([{"metric": name, **{key: result[key][name] for key in ("before", "cross_validated")}} for name in names])
     print(f"Cross-validated gain in {result['metric']}: {result['gain']:+.3f} (95%: {cell(result['gain_interval'])})")
+
+
+def show_bench(result: dict[str, Any]) -> None:
+    print(f"{result['model']} on {result['machine']}; {result['rows']:,} rows, {result['labels']:,} labels")
+    show([_bench_row(run) for run in result["runs"]])
+
+
+def show_comparison(result: dict[str, Any]) -> None:
+    for side, saved in result["sides"].items():
+        print(f"{side}: {saved['model']} on {saved['machine']}")
+    runs = sorted(result["runs"], key=lambda run: -run["texts_per_second"])
+    bars = ["#" * max(round(BAR * run["texts_per_second"] / runs[0]["texts_per_second"]), 1) for run in runs]
+    show([{"": run["side"], **_bench_row(run), "speed": bar} for run, bar in zip(runs, bars, strict=True)])
+    if result["ratios"]:
+        show(result["ratios"])
+
+
+def _bench_row(run: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "setting": " ".join(run[key] for key in ("device", "runtime", "precision", "layout")),
+        **{f"{unit}/s": run[f"{unit}_per_second"] for unit in ("texts", "pairs", "tokens")},
+        "peak MB": round(run["peak_megabytes"]),
+        "agreement": f"{run['agreement']:.1%} of {run['compared_texts']:,}" if run["compared_texts"] else "",
+        "whole input": str(timedelta(seconds=round(run["projected_seconds"]))),
+    }

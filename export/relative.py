@@ -12,6 +12,8 @@ from export.architectures import Architecture, Relative
 from export.builder import Builder
 from export.weights import Weights
 
+ALIGNMENT = 8
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -37,12 +39,16 @@ class RelativeBias:
         op = graph.op
         self._zero = model.max_positions - 1
         self._row_of = graph.constant(table_rows(np.arange(-self._zero, self._zero + 1), relative))
-        # A GPU multiplies fp16 at full speed only when the sizes are multiples of 8.
-        step, reaches = 8 if graph.dtype == np.float16 else 1, np.arange(model.max_positions)
-        firsts = table_rows(-reaches, relative) // step * step
-        ends = np.minimum((table_rows(reaches, relative) // step + 1) * step, len(self._embeddings))
-        reach = op("ReduceMax", op("Reshape", graph.cast(positions, np.int32), [-1]))
-        self._first, self._end = op("Gather", firsts, reach), op("Gather", ends, reach)
+        if graph.dtype == np.float16:
+            # For a GPU: it would have to be waited for to read the positions, and it wants sizes in multiples of 8.
+            steps = np.arange(ALIGNMENT, model.max_positions + ALIGNMENT, ALIGNMENT)
+            reaches, step = np.minimum(steps, model.max_positions) - 1, ALIGNMENT
+            which = op("Min", op("Div", op("Sub", graph.size(positions, 1), 1), step), len(reaches) - 1)
+        else:
+            reaches, step, which = np.arange(model.max_positions), 1, op("ReduceMax", op("Reshape", positions, [-1]))
+        self._first = op("Gather", table_rows(-reaches, relative) // step * step, which)
+        ends = (table_rows(reaches, relative) // step + 1) * step
+        self._end = op("Gather", np.minimum(ends, len(self._embeddings)), which)
 
     def lookup(self, query_positions: str) -> Lookup:
         """The same for every layer. `query_positions` is [batch, queries]."""

@@ -19,8 +19,9 @@ INPUT_TYPES: dict[str, type] = {"tensor(int64)": np.int64, "tensor(int32)": np.i
 
 
 def providers(card: int | None) -> list[Any]:
-    # TF32 would round an fp32 model's products to 10 bits.
-    return [*([] if card is None else [(CUDA, {"device_id": card, "use_tf32": 0})]), "CPUExecutionProvider"]
+    # TF32 would round an fp32 model's products to 10 bits. Without strict mode, 1.26 sums variances in fp16.
+    options = {"device_id": card, "use_tf32": 0, "enable_skip_layer_norm_strict_mode": 1}
+    return [*([] if card is None else [(CUDA, options)]), "CPUExecutionProvider"]
 
 
 class Session:

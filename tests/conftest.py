@@ -58,7 +58,8 @@ def cli(capfd, monkeypatch, tmp_path):
         return SimpleNamespace(status=stop.value.code or 0, out=out, err=err)
 
     yield run
-    logging.getLogger("engine").handlers.clear()
+    for name in ("engine", "training"):
+        logging.getLogger(name).handlers.clear()
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +13,28 @@ from engine.agreement.beliefs import Head
 from engine.agreement.bounds import RISK, Comparison, lower_bound
 from engine.agreement.certify import Certificate
 from engine.agreement.sample import Sampler
-from engine.agreement.stages import Stages
-from engine.classifier import as_table
+from engine.classifier import opened
 from engine.decide import Judgement
-from engine.devices import Device
 from engine.embedding import default_embedder
-from engine.evaluation.labelled import given_task
 from engine.evaluation.metrics import Counts, overall, plain
 from engine.journal import SavedJournal
 from engine.judging import judge
 from engine.labeller import Labeller
-from engine.models import scorer_of
 from engine.outputs import writing_folder
-from engine.premises import Premise, Renderer, expected_column
-from engine.reading.inputs import open_input
-from engine.reading.source import Source
-from engine.runner import Meter, Runner
+from engine.premises import Premise, Renderer
+from engine.runner import Meter
 from engine.scoring import Premises
-from engine.settings import RunSettings, Settings, TaskOptions
+from engine.settings import RunSettings, Settings
 from engine.tally import Tally
 from engine.task import Task
-from engine.task_file import NO_TASK
+from engine.task_file import GivenTask, required_task
 from export.errors import UsageError
 from export.folder import ModelFolder
 from training.loop import Schedule, fit
-from training.methods import for_fixed_head, head_kind, progress_file, record_of, ruled_scores
+from training.methods import for_fixed_head, head_kind, judged, progress_file, record_of, ruled_scores
+from training.network import last_layer
 from training.objectives import Classifying, Examples
-from training.saving import write_folder, write_record
+from training.saving import write_papers
 from training.settings import DistillOptions
 from training.student import Student
 
@@ -53,16 +46,13 @@ SURE = 1e-3  # scores nearer to 0 or 1 than this are all alike to the head
 HEAD_ROWS = 2000  # the head's fit grows with the cube of its rows
 
 
-def distill(
-    corpus: Any, output: str | Path, task: Task | TaskOptions | str | Path | None = None, **options: Any
-) -> dict[str, Any]:
+def distill(corpus: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
     """Writes the model folder `output`, and returns the run's record. `options` are those of `engine distill`."""
     started, settings, output = time.monotonic(), DistillOptions(**options), Path(output).expanduser().absolute()
-    if (found := given_task(task, settings.model, corpus)) is None:
-        raise UsageError(NO_TASK)
+    found = required_task(task, settings.model, corpus)
     teacher = Labeller(found, Settings.of(settings))
     with writing_folder(output, teacher.settings.model, settings.overwrite) as (target, saved):
-        with _opened(corpus, found, settings) as source:
+        with opened(corpus, found, settings, settings.text_column) as source:
             renderer = Renderer(source.schema, found.premise, settings.text_column)
             name = settings.student or default_embedder(teacher.scorer.arranger.manifest)
             student = Student(RunSettings.of(settings, model=name, revision=None), found.names, head=head_kind(found))
@@ -75,11 +65,11 @@ def distill(
                 examples = Examples(Premises(premises[held:]), targets, found.multi_label)
                 record = _learn(student, examples, settings, saved)
         found = for_fixed_head(found)
-        folder = write_folder(student, found, teacher.scorer.arranger.manifest.trained_on, target, output.name)
+        folder = student.save(target, output.name, teacher.scorer.arranger.manifest.trained_on)
         record |= {"teacher": {key: teacher.record[key] for key in ("model", "revision", "settings")}}
         record |= _agreement(folder, student, found, premises[:held], judgement.chosen[:held])
         record |= {"seconds": round(time.monotonic() - started, 1)}
-        write_record(target, record, has_task=True)
+        write_papers(target, found, record)
         folder.seal()
     log.info(
         f"It agrees with its teacher on {record['agreement']:.1%} of {held:,} rows that it never saw "
@@ -87,15 +77,6 @@ def distill(
     )
     log.info("Wrote %s. Use it with --model %s", output, output)
     return record
-
-
-@contextmanager
-def _opened(corpus: Any, task: Task, settings: DistillOptions) -> Iterator[Source]:
-    if isinstance(corpus, str | Path):
-        with open_input(corpus, settings, expected_column(task.premise, settings.text_column)) as source:
-            yield source
-    else:
-        yield Source.of(as_table(corpus, settings.text_column or "text"))
 
 
 def _taught(sampler: Sampler, settings: DistillOptions) -> tuple[list[Premise], Judgement]:
@@ -126,7 +107,7 @@ def _learn(student: Student, examples: Examples, settings: DistillOptions, saved
 
 def _fit_head(student: Student, objective: Classifying) -> None:
     """Fine-tuning starts from a fitted head, so that its first steps do not undo what the encoder knows."""
-    examples, classifier = objective.examples, student.network.classifier
+    examples, classifier = objective.examples, last_layer(student.network)
     targets = examples.targets[:HEAD_ROWS].clip(SURE, 1 - SURE)
     features = student.features(examples.premises.items[:HEAD_ROWS])
     scale = np.linalg.norm(features - features.mean(0), axis=1).mean() + 1e-9  # the fit expects vectors of length 1
@@ -140,9 +121,7 @@ def _agreement(
     folder: ModelFolder, student: Student, task: Task, premises: list[Premise], teacher: np.ndarray
 ) -> dict[str, Any]:
     """Of the exported graph."""
-    runner = Runner(folder, Device(threads=student.settings.threads))
-    stages = Stages(task, Settings(), scorer_of(student.arranger, runner, RunSettings()).for_task(task))
-    chosen = judge(stages, Premises(premises), None, Meter()).chosen
+    chosen = judged(student.scorer(folder), task, premises).chosen
     agreeing = Comparison(chosen, teacher).agreeing
     return {
         "held_out_rows": len(premises),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine.agreement.stages import Stages
+from engine.decide import Judgement
 from engine.evaluation.labelled import Labelled
 from engine.evaluation.metrics import Counts, aim, overall
 from engine.evaluation.thresholds import retuned, with_rules
@@ -16,7 +17,7 @@ from engine.journal import digest
 from engine.judging import judge
 from engine.premises import Premise
 from engine.runner import Meter
-from engine.scoring import Premises
+from engine.scoring import Premises, Scorer
 from engine.settings import Settings
 from engine.task import Task
 from export.errors import UsageError
@@ -46,7 +47,7 @@ def learn(
     rows: Labelled, task: Task, options: TrainOptions, corpus: Unlabelled | None = None, saved: Path | None = None
 ) -> Trained:
     """`saved` is a folder for progress."""
-    ratios = _sampling_ratios(task, rows, options.shares)
+    ratios = sampling_ratios(task, rows, options.shares)
     fitted, held = hold_out(rows, options)
     if lacking := [name for name, count in zip(task.names, fitted.truth.sum(0), strict=True) if not count]:
         outcome = "keep their zero-shot hypotheses" if options.method == "nli" else "will hardly ever be predicted"
@@ -95,13 +96,16 @@ def hold_out(rows: Labelled, options: TrainOptions) -> tuple[Labelled, Labelled]
     return rows.take(np.flatnonzero(~is_held)), rows.take(np.flatnonzero(is_held))
 
 
+def judged(scorer: Scorer, task: Task, premises: Sequence[Premise]) -> Judgement:
+    return judge(Stages(task, Settings(), scorer.for_task(task)), Premises(premises), None, Meter())
+
+
 def scores_on(student: Student, task: Task, premises: Sequence[Premise]) -> np.ndarray:
+    return ruled_scores(judged(student.scorer(), task, premises))
+
+
+def ruled_scores(judgement: Judgement, by_the_model: str = "model") -> np.ndarray:
     """[rows, labels], with ±inf where a rule decided."""
-    stages = Stages(task, Settings(), student.scorer().for_task(task))
-    return ruled_scores(judge(stages, Premises(premises), None, Meter()), "model")
-
-
-def ruled_scores(judgement: Any, by_the_model: str) -> np.ndarray:
     ruled = np.isnan(judgement.scores)
     if judgement.decided_by is not None:
         ruled |= (judgement.decided_by != by_the_model).reshape(len(ruled), -1)
@@ -144,7 +148,7 @@ def record_of(student: Student, schedule: Schedule, history: list[dict[str, floa
     }
 
 
-def _sampling_ratios(task: Task, rows: Labelled, shares: str | None) -> np.ndarray:
+def sampling_ratios(task: Task, rows: Labelled, shares: str | None) -> np.ndarray:
     """[labels]: each label's share of these rows over its share of the corpus."""
     if not shares:
         return np.ones(len(task.labels))

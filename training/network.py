@@ -76,10 +76,6 @@ class Network(torch.nn.Module):
         dtype = torch.float32 if values.dtype.kind == "f" else None
         return torch.tensor(values, dtype=dtype, device=self.model.device)
 
-    @property
-    def classifier(self) -> Any:
-        return [module for module in self.model.modules() if isinstance(module, torch.nn.Linear)][-1]
-
     def _embed(self, model: Architecture, feed: Feed, positions: Tensor) -> Tensor:
         state = self._parts["embeddings.word_embeddings"](self.tensor(feed["input_ids"]))
         if model.absolute_positions:
@@ -125,6 +121,10 @@ class Network(torch.nn.Module):
 
     def _drop(self, x: Tensor) -> Tensor:
         return functional.dropout(x, self._dropout, self.training)
+
+
+def last_layer(model: Any) -> Any:
+    return [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
 
 
 def _activate(x: Tensor, name: str) -> Tensor:

@@ -19,6 +19,7 @@ from export.errors import UsageError
 from training.checkpoints import load_classifier
 from training.loop import Schedule, fit
 from training.methods import Trained, hold_out, progress_file, record_of
+from training.network import last_layer
 from training.objectives import Classifying, Examples
 from training.settings import TrainOptions
 from training.student import Student, by_size
@@ -92,10 +93,7 @@ def _keep_what_it_knows(student: Student, classes: list[str]) -> None:
         others = [index for index in range(len(student.start.outputs)) if index != entailment]
         neutral = [index for index in others if index != contradiction] or others
         sources = {"entailment": [entailment], "neutral": neutral, "contradiction": [contradiction]}
-        old, new = (
-            type(student.network)(load_classifier(student.checkpoint), False).classifier,
-            student.network.classifier,
-        )
+        old, new = last_layer(load_classifier(student.checkpoint)), last_layer(student.network)
         for index, name in enumerate(classes):
             picked = others if contradiction is None and name != "entailment" else sources.get(name, others)
             for theirs, ours in zip(old.parameters(), new.parameters(), strict=True):

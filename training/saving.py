@@ -1,6 +1,5 @@
-"""Writes a trained model's folder: checkpoint, graph, task, record and model card."""
+"""What a trained model's folder holds beside the weights: the task, the run's record and a model card."""
 
-import logging
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -10,10 +9,6 @@ from ruamel.yaml import YAML
 from engine.outputs import write_json, write_text
 from engine.task import Task
 from engine.task_file import write_task
-from export.folder import ModelFolder
-from training.student import Student
-
-log = logging.getLogger(__name__)
 
 RECORD = "training.json"
 CARD = """\
@@ -45,22 +40,16 @@ READINGS = {
 }
 
 
-def write_folder(student: Student, task: Task | None, trained_on: str, target: Path, name: str) -> ModelFolder:
-    """The model, in the empty folder `target`. It runs once it is sealed."""
-    folder = student.save(target, name, trained_on)
+def write_papers(target: Path, task: Task | None, record: dict[str, Any]) -> None:
     if task:
         write_task(task, target)
-    return folder
-
-
-def write_record(target: Path, record: dict[str, Any], has_task: bool) -> None:
     write_json(target / RECORD, record)
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False  # type: ignore[assignment]
     yaml.dump(record, target / "README.md")
     card = CARD.format(
         pipeline="zero-shot-classification" if record["layout"] else "text-classification",
-        labels="" if has_task else " --labels a,b,c",
+        labels="" if task else " --labels a,b,c",
         reading=READINGS[record["layout"]],
         record=indent((target / "README.md").read_text(encoding="utf-8"), "    "),  # as code, so names stay text
     )

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint as recomputed
 from transformers import AutoModelForSequenceClassification
 
 from engine.batching import ALIGNMENT
+from engine.devices import Device
 from engine.entailment import output_names
 from engine.layout import Batch, Sequences
 from engine.models import scorer_of
@@ -29,7 +30,7 @@ from export.errors import UsageError
 from export.folder import TOKENIZER, TRAINED_FIELDS, TRAINING, Manifest, ModelFolder, read_manifest, require_head
 from export.session import Feed
 from training import checkpoints
-from training.network import Network
+from training.network import Network, last_layer
 from training.runtime import TorchSession, choose_device
 
 CPU_TOKENS = 1024 * 768  # in one pass, times the model's width
@@ -103,18 +104,18 @@ class Student:
 
     def features(self, premises: Sequence[Premise]) -> np.ndarray:
         """What a fixed head's last layer is given: [premises, width]."""
-        with self.network.classifier.register_forward_hook(lambda _, given, __: given[0]):
+        with last_layer(self.network).register_forward_hook(lambda _, given, __: given[0]):
             sequences, fitted = self.arranger.arrange(Premises(premises), ("",), np.ones((len(premises), 1), bool))
             folder = ModelFolder(Path(), replace(self.manifest, outputs=[]))
             return fitted.mean(Runner(folder, self.device, TorchSession(self.network.eval())).run(sequences, Meter()))
 
-    def scorer(self) -> Scorer:
-        """The engine's scorer, on the weights as they stand."""
-        runner = Runner(ModelFolder(Path(self._files.name), self.manifest), self.device, TorchSession(self.network))
-        self.network.eval()
+    def scorer(self, saved: ModelFolder | None = None) -> Scorer:
+        """The engine's scorer: on the weights as they stand, or on the CPU with the graph that `save` wrote."""
+        folder, session = ModelFolder(Path(self._files.name), self.manifest), TorchSession(self.network.eval())
+        runner = Runner(saved, Device(threads=self.settings.threads)) if saved else Runner(folder, self.device, session)
         return scorer_of(self.arranger, runner, RunSettings())
 
-    def save(self, folder: Path, name: str, trained_on: str) -> ModelFolder:
+    def save(self, folder: Path, name: str, trained_on: str = "") -> ModelFolder:
         """Write the checkpoint and its ONNX graph into the empty `folder`, which is yet to be sealed."""
         model, manifest = self.network.model, replace(self.manifest, trained_on=trained_on)
         setattr(model.config, TRAINING, {key: getattr(manifest, key) for key in TRAINED_FIELDS})
@@ -147,7 +148,7 @@ class Student:
             ignore_mismatched_sizes=True,
         )
         if (self.start.outputs, self.start.head) != (list(outputs), head):  # the same size is not the same meaning
-            classifier = Network(model, False).classifier
+            classifier = last_layer(model)
             torch.nn.init.normal_(classifier.weight, std=0.02)
             if classifier.bias is not None:
                 torch.nn.init.zeros_(classifier.bias)

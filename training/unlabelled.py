@@ -11,10 +11,10 @@ import pyarrow as pa
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
+from engine.classifier import opened
 from engine.journal import Journal, SavedJournal, digest
-from engine.premises import Premise, Renderer, expected_column, find_column, strings
+from engine.premises import Premise, Renderer, find_column, strings
 from engine.progress import Count, showing
-from engine.reading.inputs import open_input
 from engine.sampling import sample_rows
 from engine.task import Task
 from export.errors import UsageError
@@ -35,12 +35,20 @@ class Unlabelled:
     paraphrases: list[list[Premise]]  # for each premise; there may be none
 
 
+def corpus_digest(task: Task, options: LearningOptions) -> str | None:
+    return digest(repr(_sample(task, options)[0].to_pylist())).hex() if options.unlabelled else None
+
+
+def _sample(task: Task, options: LearningOptions) -> tuple[pa.Table, Renderer]:
+    with opened(options.unlabelled, task, options, options.text_column) as source:
+        renderer = Renderer(source.schema, task.premise, options.text_column)
+        return sample_rows(source, MAX_TEXTS, options.seed), renderer
+
+
 def read_unlabelled(task: Task, options: LearningOptions, saved: Path) -> Unlabelled | None:
     if not options.unlabelled:
         return None
-    with open_input(options.unlabelled, options, expected_column(task.premise, options.text_column)) as source:
-        renderer = Renderer(source.schema, task.premise, options.text_column)
-        table = sample_rows(source, MAX_TEXTS, options.seed)
+    table, renderer = _sample(task, options)
     rendered = renderer.render(table)
     rows = [row for row, premise in enumerate(rendered) if isinstance(premise, Premise)]
     if not rows:

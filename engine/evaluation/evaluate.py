@@ -2,7 +2,6 @@
 
 import json
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,11 @@ from engine.evaluation import seen
 from engine.evaluation.coding import read_names
 from engine.evaluation.labelled import (
     Labelled,
-    given_task,
     inferred_task,
-    path_of,
+    labelled_rows,
     read_labelled,
     read_table,
     render,
-    task_options,
 )
 from engine.evaluation.metrics import measure
 from engine.evaluation.outcomes import Outcome, predict, read_outcome
@@ -27,20 +24,20 @@ from engine.labeller import Labeller
 from engine.outputs import check_targets, write_json, write_text
 from engine.premises import Premise
 from engine.reading.locate import METADATA_KEY
-from engine.settings import EvaluateOptions, Settings, TaskOptions
+from engine.settings import EvaluateOptions, Settings
 from engine.task import Task
-from engine.task_file import NO_TASK, task_from_dict, task_path
+from engine.task_file import NO_TASK, GivenTask, find_task, task_flags, task_from_dict, task_path
 from export.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 
-def evaluate(labelled: Any, task: Task | TaskOptions | str | Path | None = None, **options: Any) -> dict[str, Any]:
+def evaluate(labelled: Any, task: GivenTask = None, **options: Any) -> dict[str, Any]:
     """Every metric, with intervals. `labelled` is a path or a table; `options` are those of `engine evaluate`."""
-    settings, flags = EvaluateOptions(**options), task_options(task)
-    found = given_task(task, settings.model, labelled)
+    settings, flags = EvaluateOptions(**options), task_flags(task)
+    found = find_task(task, settings.model, labelled)
     table, paths = read_table(labelled, settings, found, settings.text_column)
-    check_targets([settings.json, settings.report], [*paths, task_path(flags, settings.model, path_of(labelled))])
+    check_targets([settings.json, settings.report], [*paths, task_path(task, settings.model, labelled)])
     if settings.prediction_column:
         record = json.loads((table.schema.metadata or {}).get(METADATA_KEY, "{}"))
         if record and not (isinstance(task, Task) or flags.task or flags.labels):
@@ -50,7 +47,7 @@ def evaluate(labelled: Any, task: Task | TaskOptions | str | Path | None = None,
         record = {"prediction_column": settings.prediction_column}
     elif found:
         labeller = Labeller(found, Settings.of(settings))
-        rows = read_labelled(table, found, settings, render(table, found, settings.text_column))
+        rows = labelled_rows(table, found, settings)
         rows = _unseen(rows, settings, found.tuned_on, labeller.scorer.arranger.manifest.trained_on)
         outcome, record = predict(labeller, rows), labeller.record
     else:

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from engine.classifier import as_table
+from engine.classifier import opened
 from engine.evaluation.coding import LABEL, holds_lists, names_in, read_truth
 from engine.evaluation.seen import text_hash
-from engine.premises import Premise, Renderer, expected_column, find_column, named
-from engine.reading.inputs import open_input
+from engine.premises import Premise, Renderer, find_column, named
 from engine.sampling import take
 from engine.settings import LabelOptions, ReadOptions, TaskOptions
 from engine.task import Task
-from engine.task_file import find_task
 from export.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -77,27 +75,10 @@ def read_table(
     data: Any, options: ReadOptions, task: Task | None, text_column: str | None
 ) -> tuple[pa.Table, tuple[Path, ...]]:
     """`data` is a path or a table. Returns its rows, and its local files."""
-    if not isinstance(data, str | Path):
-        return as_table(data, text_column or "text"), ()
-    with open_input(data, options, expected_column(task.premise if task else None, text_column)) as source:
+    with opened(data, task, options, text_column) as source:
         if source.rows > MAX_ROWS:
-            raise UsageError(f"{data} has {source.rows:,} rows, and the limit here is {MAX_ROWS:,}. Take a sample.")
+            raise UsageError(f"The input has {source.rows:,} rows, and the limit here is {MAX_ROWS:,}. Take a sample.")
         return pa.Table.from_batches(source.batches(), source.schema), source.paths
-
-
-def given_task(task: Task | TaskOptions | str | Path | None, model: str | None, data: Any) -> Task | None:
-    """The task as a command would find it."""
-    return task if isinstance(task, Task) else find_task(task_options(task), model, path_of(data))
-
-
-def task_options(task: Task | TaskOptions | str | Path | None) -> TaskOptions:
-    if isinstance(task, TaskOptions):
-        return task
-    return TaskOptions(task=Path(task) if isinstance(task, str | Path) else None)
-
-
-def path_of(data: Any) -> str | Path | None:
-    return data if isinstance(data, str | Path) else None
 
 
 def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions) -> Task:
@@ -112,6 +93,11 @@ def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions
     labels = names_in(table, names, multi_label)
     log.info("There is no task, so the labels are the %d in the column %r.", len(labels), names[0])
     return Task.from_labels(labels, *filter(None, [flags.template]), multi_label=multi_label)
+
+
+def labelled_rows(table: pa.Table, task: Task, options: Any) -> Labelled:
+    """`options` say where the labels and the text are."""
+    return read_labelled(table, task, options, render(table, task, options.text_column))
 
 
 def read_labelled(table: pa.Table, task: Task, options: LabelOptions, premises: Sequence[Premise | str]) -> Labelled:

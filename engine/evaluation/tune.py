@@ -11,7 +11,11 @@ import numpy as np
 from engine import decide
 from engine.cache import ScoreCache
 from engine.evaluation import seen
-from engine.evaluation.labelled import Labelled, given_task, path_of, read_labelled, read_table, render, task_options
+from engine.evaluation.labelled import (
+    Labelled,
+    labelled_rows,
+    read_table,
+)
 from engine.evaluation.metrics import Counts, aim, interval, overall, plain
 from engine.evaluation.rewrite import rewritten
 from engine.evaluation.search import Evidence, search
@@ -22,9 +26,9 @@ from engine.progress import Count, showing
 from engine.rules import apply_rules
 from engine.runner import Meter
 from engine.scoring import Premises, Scorer
-from engine.settings import DEFAULT_TEMPLATE, Metric, Settings, TaskOptions, TuneOptions
+from engine.settings import DEFAULT_TEMPLATE, Metric, Settings, TuneOptions
 from engine.task import Task, fill_template
-from engine.task_file import NO_TASK, task_path
+from engine.task_file import GivenTask, required_task, task_path
 from export.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -34,19 +38,16 @@ PAIRS_AT_ONCE = 1000
 STOCK_TEMPLATES = (DEFAULT_TEMPLATE, "This example is {}.", "The topic of this text is {}.", "This text expresses {}.")
 
 
-def tune(
-    labelled: Any, output: str | Path, task: Task | TaskOptions | str | Path | None = None, **options: Any
-) -> dict[str, Any]:
+def tune(labelled: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
     """Writes the tuned task to `output`, and returns the cross-validated gain. `options` are `engine tune`'s."""
-    settings, output, flags = TuneOptions(**options), Path(output).expanduser(), task_options(task)
+    settings, output = TuneOptions(**options), Path(output).expanduser()
     if settings.agreement:
         raise UsageError("tune needs every score, and --agreement gives only predictions. Try --precision int8.")
-    if (start := given_task(task, settings.model, labelled)) is None:
-        raise UsageError(NO_TASK)
-    source = None if isinstance(task, Task) else task_path(flags, settings.model, path_of(labelled))
+    start = required_task(task, settings.model, labelled)
+    source = task_path(task, settings.model, labelled)
     table, paths = read_table(labelled, settings, start, settings.text_column)
     _check_output(output, settings, [*paths, source])
-    rows = read_labelled(table, start, settings, render(table, start, settings.text_column))
+    rows = labelled_rows(table, start, settings)
     rows = rows.sample(settings.samples, settings.seed)
     if len(np.unique(rows.documents)) < FOLDS:
         raise UsageError(f"tune needs at least {FOLDS} labelled texts or documents, to cross-validate. Label more.")

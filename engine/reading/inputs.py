@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,15 +33,10 @@ READERS: dict[Format, Callable[[File], Source]] = {
 }
 
 
-@dataclass(frozen=True)
-class Input(Source):
-    paths: tuple[Path, ...] = ()  # its local files
-
-
 @contextmanager
 def open_input(
     name: str | Path, options: ReadOptions, expected: str | None = None, output: Path | None = None
-) -> Iterator[Input]:
+) -> Iterator[Source]:
     """`expected` is a column that the input should have. A folder or glob leaves `output` out."""
     name, expected = str(name), expected or "text"
     with ExitStack() as stack:
@@ -59,7 +54,7 @@ def open_input(
             ]
             format = found.format
         source = _combine(files, format)
-        yield Input(
+        yield Source(
             source.schema,
             source.rows,
             source.batches,

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TextIO, TypeVar
 
 import pyarrow as pa
@@ -27,6 +28,7 @@ class Source:
     schema: pa.Schema
     rows: int
     batches: Callable[[], Iterator[pa.RecordBatch]]
+    paths: tuple[Path, ...] = ()  # its local files
 
     @staticmethod
     def of(table: pa.Table) -> "Source":

@@ -1,0 +1,93 @@
+"""The recipes behind the accuracy figures. Their settings were chosen on training rows, or not searched at all."""
+
+import argparse
+import logging
+from typing import Any
+
+from benchmarks.harness import arguments, report
+from engine import evaluate
+from training import study, train
+from training.studies.report import summary
+
+# These were trained on NLI alone, or on nothing labelled: the zero-shot checkpoints have seen some of the data.
+XSMALL = "cross-encoder/nli-deberta-v3-xsmall"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "distilbert/distilbert-base-multilingual-cased"
+
+# Other makes up half of the training split and nine tenths of the corpus. Macro-F1 is best served part of the way.
+PROTECTIONISM = {"model": XSMALL, "document_column": "doc_id", "validation": 0, "shares": "Other=0.8"}
+BASELINES = {"document_column": "doc_id", "model": XSMALL}
+STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
+    "protectionism": ("protectionism", PROTECTIONISM | {"methods": "nli", "sizes": "100,500", "seeds": 3}),
+    "protectionism-ends": ("protectionism", PROTECTIONISM | {"methods": "zero-shot,nli", "sizes": "1000", "seeds": 1}),
+    "protectionism-head": (
+        "protectionism",
+        PROTECTIONISM | {"model": MINILM, "methods": "head", "sizes": "100,500,1000", "seeds": 1},
+    ),
+    "protectionism-baselines": (
+        "protectionism",
+        BASELINES | {"methods": "svm,logistic", "sizes": "100,500,1000", "seeds": 3, "trials": 8},
+    ),
+    "tribunals-baselines": (
+        "tribunals",
+        {"methods": "bayes,svm,logistic", "sizes": "all", "seeds": 1, "model": XSMALL},
+    ),
+    "tribunals-starts": (
+        "tribunals",
+        {"methods": "head", "models": f"{MINILM},{XSMALL},distilbert/distilbert-base-uncased", "sizes": "all"}
+        | {"seeds": 1, "epochs": 2, "metric": "macro_f1"},
+    ),
+    "germeval-semi": (
+        "germeval",
+        {"methods": "svm,head,adapt,mixtext,mixtext+groups", "model": MULTILINGUAL, "sizes": "450", "seeds": 3}
+        | {"metric": "macro_f1"},
+    ),
+}
+TRAININGS: dict[str, dict[str, Any]] = {
+    "germeval": {"samples": 256},
+    "tribunals": {"model": XSMALL, "epochs": 2, "metric": "macro_f1", "validation": 0.1},
+}
+
+
+def files(data: str, options: argparse.Namespace) -> tuple[str, str, str]:
+    """The training rows, the test rows and the task."""
+    train, test = (str(options.folder / "data" / f"{data}_{part}.parquet") for part in ("train", "test"))
+    return train, test, str(options.folder / "tasks" / f"{data}.yaml")
+
+
+def run_study(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    data, settings = STUDIES[name]
+    labelled, test, task = files(data, options)
+    settings = settings | {"test": test, "threads": options.threads, "overwrite": True}
+    settings |= {"unlabelled": labelled} if "mixtext" in settings["methods"] else {}
+    settings |= {"seeds": options.seeds} if options.seeds else {}
+    runs = study(labelled, options.work / f"study-{name}", task, **settings)
+    return {f"{row['method']}, {row['rows']}": row for row in summary(runs)}
+
+
+def run_training(data: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    labelled, test, task = files(data, options)
+    folder, common = options.work / f"trained-{data}", {"threads": options.threads}
+    record = train(labelled, folder, task, overwrite=True, **TRAININGS[data], **common)
+    result = evaluate(test, model=folder, report=options.work / f"report-{data}.html", **common)
+    shown = ("f1", "binary_macro_f1", "harmonic_macro_f1")
+    return {
+        name: {key: label[key] for key in shown} | {"intervals": label["intervals"]}
+        for name, label in result["labels"].items()
+    } | {"all": {"f1": result["macro_f1"], "test_rows": result["rows"], "training_seconds": record["seconds"]}}
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--recipes", nargs="+", choices=[*STUDIES, *TRAININGS], default=[*STUDIES, *TRAININGS])
+    parser.add_argument("--seeds", type=int, help="in place of a study's own number")
+    options = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    for name in ("engine", "training"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    for name in options.recipes:
+        report(f"accuracy-{name}", (run_study if name in STUDIES else run_training)(name, options), options.work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`engine study`: which method, and how many labelled rows?"""

@@ -1,0 +1,132 @@
+"""One run: a method is fitted to some rows, and then predicts others."""
+
+import io
+import json
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engine import decide
+from engine.devices import Device
+from engine.embedding import Embedder, embedder_for
+from engine.evaluation.labelled import Labelled
+from engine.evaluation.tune import wordings_of
+from engine.labeller import Labeller
+from engine.models import resolve
+from engine.premises import Premise
+from engine.runner import Meter
+from engine.settings import ModelSettings, Settings
+from engine.task import Task
+from training.methods import judged, learn, ruled_scores, sampling_ratios
+from training.settings import StudyOptions, TrainOptions
+from training.studies.baselines import Baseline
+from training.studies.grid import TRAINED, ZERO_SHOT, Cell, learns_from_a_corpus
+from training.unlabelled import read_unlabelled
+
+ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Result:
+    scores: np.ndarray  # [rows, labels]; 0 or 1 where a rule decided
+    chosen: np.ndarray
+    thresholds: np.ndarray  # [labels]
+    training_seconds: float
+    texts_per_second: float
+    choices: dict[str, Any] = field(default_factory=dict)  # what a search picked
+
+    def to_bytes(self) -> bytes:
+        file, rest = io.BytesIO(), json.dumps([self.training_seconds, self.texts_per_second, self.choices])
+        np.savez(
+            file, allow_pickle=False, scores=self.scores, chosen=self.chosen, thresholds=self.thresholds, rest=rest
+        )
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Result":
+        with np.load(io.BytesIO(stored), allow_pickle=False) as file:
+            return cls(file["scores"], file["chosen"], file["thresholds"], *json.loads(str(file["rest"])))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every run of a study has in common."""
+
+    task: Task
+    options: StudyOptions
+    folder: Path
+
+    @property
+    def progress(self) -> Path:
+        """Of the run that is under way."""
+        return self.folder / "training"
+
+    def run(self, cell: Cell, rows: Labelled, others: Labelled, choices: dict[str, Any]) -> Result:
+        """Only the premises of `others` are read."""
+        task = self.varied(choices)
+        rows, others = (part.rendered(task, self.options.text_column) for part in (rows, others))
+        started = time.monotonic()
+        with tempfile.TemporaryDirectory() as folder:
+            fit = self._baseline if cell.model is None else self._neural
+            task, score = fit(cell, task, rows, choices, Path(folder))
+            fitted = time.monotonic()
+            texts = others.premises
+            scores = np.vstack([score(texts[at : at + ROWS_AT_ONCE]) for at in range(0, len(texts), ROWS_AT_ONCE)])
+        rate, chosen = (
+            len(texts) / max(time.monotonic() - fitted, 1e-9),
+            decide.choose(task, scores) & (scores > -np.inf),
+        )
+        return Result(scores.clip(0, 1), chosen, np.array(task.thresholds), fitted - started, rate, choices)
+
+    def varied(self, choices: dict[str, Any]) -> Task:
+        """`wording` picks the same alternative of every label, and `context` may drop the premise's other columns."""
+        task, pick = self.task, choices.get("wording", 0)
+        labels = (
+            replace(label, hypothesis=own[pick] if pick < len(own) else own[0])
+            for label, own in zip(task.labels, wordings_of(task), strict=True)
+        )
+        return replace(task, labels=tuple(labels), premise=task.premise if choices.get("context", True) else None)
+
+    def _baseline(
+        self, cell: Cell, task: Task, rows: Labelled, choices: dict[str, Any], _: Path
+    ) -> tuple[Task, Callable[[list[Premise]], np.ndarray]]:
+        baseline = Baseline(cell.method, self._embed, cell.seed, choices.get("knob"))
+        ratios = sampling_ratios(task, rows, self.options.shares) if self.options.shares else None
+        baseline.fit(rows.premises, rows.truth, task.multi_label, ratios)
+        return Task.from_labels(task.names, multi_label=task.multi_label), baseline.scores
+
+    def _neural(
+        self, cell: Cell, task: Task, rows: Labelled, choices: dict[str, Any], folder: Path
+    ) -> tuple[Task, Callable[[list[Premise]], np.ndarray]]:
+        start = {"model": cell.model, "revision": self.options.revision if cell.model == self.options.model else None}
+        if cell.method == ZERO_SHOT:
+            scorer = Labeller(task, Settings.of(self.options, **start)).scorer
+        else:
+            schedule = {key: choices[key] for key in ("learning_rate", "epochs", "batch_size") if key in choices}
+            options = TrainOptions.of(self.options, **start | self._method(cell) | schedule, seed=cell.seed)
+            trained = learn(rows, task, options, read_unlabelled(task, options, self.progress), self.progress)
+            student, task = trained.student, trained.task or task
+            scorer = student.scorer(None if student.device.is_gpu else student.save(folder, "student"))
+            for finished in self.progress.glob("*.safetensors"):
+                finished.unlink()
+        return task, lambda premises: ruled_scores(judged(scorer, task, premises))
+
+    def _method(self, cell: Cell) -> dict[str, Any]:
+        """With the study's options that do not apply to this method switched off."""
+        method = TRAINED[cell.method]
+        unused = ["layout"] * (method["method"] != "nli") + ["unlabelled"] * (not learns_from_a_corpus(cell.method))
+        unused += ["paraphrase_column", "back_translate"] * (method["method"] != "mixtext")
+        return dict.fromkeys(unused) | method
+
+    def _embed(self, premises: Sequence[Premise]) -> np.ndarray:
+        return self._embedder.embed(premises, Meter())
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        return Embedder(embedder_for(resolve(ModelSettings.of(self.options))), Device(threads=self.options.threads))
