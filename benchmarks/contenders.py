@@ -20,12 +20,13 @@ Scores = Callable[[list[str], int], list[list[float]]]  # (texts, batch size) ->
 NOTES: dict[str, Any] = {}  # what a contender adds to its answers
 
 
-def pipeline(model: str, hypotheses: list[str], threads: int) -> Scores:
+def pipeline(model: str, hypotheses: list[str], threads: int, device: str = "cpu") -> Scores:
     import torch
     import transformers
 
     torch.set_num_threads(threads)
-    pipe = transformers.pipeline("zero-shot-classification", model=model, dtype=torch.float32, device="cpu")
+    dtype = torch.float32 if device == "cpu" else torch.float16
+    pipe = transformers.pipeline("zero-shot-classification", model=model, dtype=dtype, device=device)
 
     def score(texts: list[str], batch_size: int) -> list[list[float]]:
         results = pipe(texts, hypotheses, hypothesis_template="{}", batch_size=batch_size)
@@ -34,7 +35,7 @@ def pipeline(model: str, hypotheses: list[str], threads: int) -> Scores:
     return score
 
 
-def optimum(model: str, hypotheses: list[str], threads: int, folder: str) -> Scores:
+def optimum(model: str, hypotheses: list[str], threads: int, folder: str, device: str = "cpu") -> Scores:
     import numpy as np
     import onnxruntime
     from optimum.onnxruntime import ORTModelForSequenceClassification
@@ -45,7 +46,10 @@ def optimum(model: str, hypotheses: list[str], threads: int, folder: str) -> Sco
         AutoTokenizer.from_pretrained(model).save_pretrained(folder)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    network = ORTModelForSequenceClassification.from_pretrained(folder, session_options=options)
+    provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
+    network = ORTModelForSequenceClassification.from_pretrained(
+        folder, session_options=options, provider=provider, use_io_binding=False
+    )
     tokenizer = AutoTokenizer.from_pretrained(folder)
 
     def score(texts: list[str], batch_size: int) -> list[list[float]]:
@@ -63,12 +67,15 @@ def optimum(model: str, hypotheses: list[str], threads: int, folder: str) -> Sco
     return score
 
 
-def ours(model: str, hypotheses: list[str], threads: int, **settings: Any) -> Scores:
+def ours(model: str, hypotheses: list[str] | None, threads: int, device: str = "cpu", **settings: Any) -> Scores:
+    """Without hypotheses, the task is the model folder's."""
+    import numpy as np
+
     from engine import Classifier, Task
 
-    task = Task.from_labels(hypotheses, "{}")
-    classifier = Classifier(task, model=model, threads=threads, device="cpu", long_text="truncate", **settings)
-    return lambda texts, _: [list(row.values()) for row in classifier.classify(texts)["scores"].to_pylist()]
+    task = Task.from_labels(hypotheses, "{}") if hypotheses else None
+    classifier = Classifier(task, model=model, threads=threads, device=device, long_text="truncate", **settings)
+    return lambda texts, _: np.column_stack(classifier.classify(texts)["scores"].flatten()).tolist()
 
 
 def certified(model: str, hypotheses: list[str], threads: int, agreement: float, **sample: Any) -> Scores:
@@ -95,9 +102,7 @@ def certified(model: str, hypotheses: list[str], threads: int, agreement: float,
         )
         labeller = Labeller(task, settings)
         renderer, pace, _ = labeller.renderer(table.schema), labeller.pace(), labeller.stages.identity()
-        sampler = Sampler(
-            labeller.stages, Source(table.schema, len(table), table.to_batches), renderer, pace, Journal(), Tally(task)
-        )
+        sampler = Sampler(labeller.stages, Source.of(table), renderer, pace, Journal(), Tally(task))
         sampler.texts = sample["corpus_rows"]  # so that the samples are as large as a run on the whole corpus draws
         sampler.known = {
             Premise(text).key(): logits

@@ -17,6 +17,7 @@ from engine.agreement.certify import FIT_ROWS
 
 OURS = {"fp32": {}, "int8": {"precision": "int8"}, "shared+int8": {"precision": "int8", "layout": "shared"}}
 AGREEMENTS = {f"agreement-{level:.2f}": level for level in (0.9, 0.95, 0.99)}  # these need fp32 beside them
+DISTILLED = {"distilled": {}, "distilled+int8": {"precision": "int8"}}  # made by benchmarks.distilling
 PEERS = ("optimum", "pipeline")
 
 
@@ -28,7 +29,7 @@ class Contender:
 
     def run(self, texts: list[str], batch_size: int = 0) -> dict[str, Any]:
         print(json.dumps([texts, batch_size]), file=self._process.stdin, flush=True)
-        return json.loads(self._process.stdout.readline())
+        return json.loads(self._process.stdout.readline() or sys.exit("A contender failed."))
 
     def close(self) -> None:
         self._process.communicate()
@@ -40,6 +41,9 @@ def start(contender: str, name: str, options: argparse.Namespace) -> Contender:
     if contender == "optimum":
         folder = options.work / f"optimum-{Path(workload.model).name}"
         return Contender(options.optimum_python, kind=contender, folder=str(folder), **spec)
+    if contender in DISTILLED:
+        spec |= {"model": str(options.work / "distilled"), "hypotheses": None}
+        return Contender(sys.executable, kind="ours", **spec, **DISTILLED[contender])
     if contender in AGREEMENTS:
         texts = workload.rows(options.folder)["text"].to_pylist()
         sample = {
@@ -81,7 +85,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
             for contender in runs:
                 # The fastest get more of the pool: a few texts would leave a core idle, and a cascade's cost varies.
                 many = representative(pool, min(len(pool), 10 * len(common))) if "shared" in contender else common
-                timed = pool if contender in AGREEMENTS else many
+                timed = pool if contender in AGREEMENTS | DISTILLED else many
                 runs[contender].append(contenders[contender].run(timed, sizes.get(contender, 0)))
 
     rates = {
@@ -98,13 +102,14 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
             "peak_megabytes": rounds[-1]["megabytes"],
             "rounds": rates[contender].tolist(),
         }
-        if contender in AGREEMENTS:
+        if contender in AGREEMENTS | DISTILLED:
             exact = np.load(reference_path(name, options.work))["entailment"][workload.held_out]
             results[contender] |= {"same_label": np.mean(scores[contender].argmax(1) == exact.argmax(1))}
-            results[contender] |= fixed_cost(rounds[-1], median(rates[contender]), median(rates["fp32"]))
         elif scores[contender].shape == scores[best_peer].shape:
             results[contender]["same_label"] = np.mean(scores[contender].argmax(1) == scores[best_peer].argmax(1))
             results[contender]["max_score_difference"] = np.abs(scores[contender] - scores[best_peer]).max()
+        if contender in AGREEMENTS:
+            results[contender] |= fixed_cost(rounds[-1], median(rates[contender]), median(rates["fp32"]))
     return results
 
 
@@ -122,7 +127,9 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--optimum-python", help="the interpreter of Optimum's environment")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["short-22", "short-77", "long-22"])
-    parser.add_argument("--contenders", nargs="+", choices=[*PEERS, *OURS, *AGREEMENTS], default=[*PEERS, *OURS])
+    parser.add_argument(
+        "--contenders", nargs="+", choices=[*PEERS, *OURS, *AGREEMENTS, *DISTILLED], default=[*PEERS, *OURS]
+    )
     options = parser.parse_args()
     for name in options.workloads:
         report(f"speed-{name}", measure(name, options), options.work)

@@ -16,10 +16,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def model_cache(tmp_path_factory):
+def model_cache(tmp_path_factory, request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NLI_ENGINE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # the tolerances here are fp32's
+        if request.config.option.markexpr != "gpu":
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")  # the tolerances here are fp32's
         yield
 
 
@@ -42,6 +43,14 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(checkpoint):
     return checkpoint("deberta-v3")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_torch_thread():
+    """Tiny models gain nothing from more, and the test processes would fight over the cores."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("training.runtime.cpu_count", lambda: 1)
+        yield
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from engine import Task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = ["classify", "export", "evaluate", "tune", "train", "distill", "study", "bench"]
 
 
 def blocks(language):
@@ -49,7 +50,9 @@ def test_task_examples_load(tmp_path, text):
 
 def test_documented_flags_exist(cli):
     known = set(
-        re.findall(r"--[a-z-]+", "".join(cli(*command, "--help").out for command in ([], ["classify"], ["export"])))
+        re.findall(
+            r"--[a-z-]+", "".join(cli(*command, "--help").out for command in [[], *([name] for name in COMMANDS)])
+        )
     )
     text = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", re.sub("#SBATCH.*", "", text))) <= known
@@ -65,13 +68,29 @@ sys.modules.update(torch=None, transformers=None)
 import engine
 assert "site" in engine.__file__
 engine.export_model({str(shutil.copytree(model, tmp_path / "model"))!r}, "made", precision="int8")
+engine.evaluate({{"text": ["a"], "label": ["x"]}}, engine.Task.from_labels("x,y"), model="made", report="page.html")
 print(engine.pipeline(model="made")("ok", ["a", "b"])["sequence"])"""
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).strip() == "ok"
 
 
-@pytest.mark.parametrize(("package", "forbidden"), [("export", {"engine"}), ("engine", {"torch", "transformers"})])
+@pytest.mark.parametrize(
+    ("package", "forbidden"), [("export", {"engine", "training"}), ("engine", {"torch", "training", "transformers"})]
+)
 def test_imports_point_one_way(package, forbidden):
     nodes = [node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
     names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     assert not {name.partition(".")[0] for name in names} & forbidden
+
+
+def test_without_torch_help_loads_nothing_heavy_and_training_names_the_extra(tmp_path):
+    program = """
+import sys
+sys.modules.update(torch=None, transformers=None)
+import engine.cli
+assert not {"numpy", "pyarrow", "onnxruntime"} & set(sys.modules)
+sys.argv = ["engine", "train", "rows.csv", "-o", "model"]
+engine.cli.main()"""
+    run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, text=True, capture_output=True)
+    assert run.returncode == 2
+    assert 'pip install ".[train]"' in run.stderr

@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from scipy import special
 
 from engine import Classifier, Task
 from engine.models import converted
@@ -64,3 +65,14 @@ def test_int8_keeps_a_real_model_and_is_independent_of_the_batch():
     np.testing.assert_allclose(
         np.vstack([tiny.scores(int8.classify(text)) for text in texts[:6]]), together[:6], atol=1e-5
     )
+
+
+@pytest.mark.parametrize("model", ["MoritzLaurer/mDeBERTa-v3-base-mnli-xnli", DEFAULT_MODEL])
+def test_the_graph_that_a_gpu_gets_equals_fp32_at_512_tokens(model):
+    task, text = Task.from_labels("health", multi_label=True), " ".join(tiny.TEXTS[:60])
+    half, exact = (
+        Classifier(task, model=model, precision=precision, long_text="truncate").classify([text])
+        for precision in ("fp16", "fp32")
+    )
+    assert half["prediction_status"].to_pylist() == ["truncated"]
+    np.testing.assert_allclose(special.logit(tiny.scores(half)), special.logit(tiny.scores(exact)), atol=0.05)

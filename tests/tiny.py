@@ -6,6 +6,7 @@ import shutil
 import string
 
 import numpy as np
+import pyarrow as pa
 import tokenizers as tk
 import torch
 import transformers
@@ -15,7 +16,7 @@ from engine.samples import shipped_sample
 NLI = ("contradiction", "entailment", "neutral")
 WINDOW = 128
 TEXTS = [premise.string for premise in shipped_sample().premises[3:] if premise.string.isascii()]
-WORDS = sorted(set(re.findall(r"[A-Za-z]{2,}", " ".join([*TEXTS, *shipped_sample().hypotheses, "zoo bank"]))))
+WORDS = sorted(set(re.findall(r"[A-Za-z]{2,}", " ".join([*TEXTS, *shipped_sample().hypotheses, "zoo bank war"]))))
 CHARACTERS = list(string.ascii_letters + string.digits + string.punctuation)
 SIZE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
 DEBERTA = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32, **SIZE}
@@ -108,3 +109,12 @@ def corpus(rows, seed=0, words=(3, 12)):
     """Distinct texts of random words."""
     random = np.random.default_rng(seed)
     return [f"{' '.join(random.choice(WORDS, random.integers(*words)))} {row}" for row in range(rows)]
+
+
+def topics(rows, seed=0, names=("zoo", "bank", "war")):
+    """Texts that name their own label among random words, which even a tiny model can learn."""
+    random = np.random.default_rng(seed)
+    labels = [names[row % len(names)] for row in range(rows)]
+    filler = [word for word in WORDS[:40] if word not in names]
+    texts = [" ".join(random.permutation([label, label, *random.choice(filler, 3)])) for label in labels]
+    return pa.table({"text": texts, "label": labels})

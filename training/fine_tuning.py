@@ -42,7 +42,7 @@ def train(labelled: Any, output: str | Path, task: GivenTask = None, **options: 
             rows = labelled_rows(table, found, settings)
             rows = rows.sample(settings.samples, settings.seed)
             trained = learn(rows, found, settings, read_unlabelled(found, settings, saved), saved)
-        hashes = seen.pack(rows.premises, trained.student.start.trained_on, found and found.tuned_on)
+        hashes = seen.pack(rows.premises, trained.student.start.trained_on, found.tuned_on if found else None)
         folder = trained.student.save(target, output.name, hashes)
         record = trained.record | {"seconds": round(time.monotonic() - started, 1)}
         write_papers(target, trained.task, record)

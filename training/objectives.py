@@ -60,7 +60,7 @@ class Entailing:
     @cached_property
     def _has_examples(self) -> np.ndarray:
         """A label with none would be taught never to occur. Left out, it stays as good as zero-shot made it."""
-        found = self.examples.targets.any(0)
+        found = self.examples.targets.sum(0) > 0
         return found if found.sum() >= (1 if self.examples.multi_label else 2) else np.ones_like(found)
 
     def loss(self, rows: np.ndarray, random: np.random.Generator, progress: float) -> Tensor:

@@ -44,7 +44,7 @@ def read_pairs(data: Any, options: TrainOptions) -> tuple[Labelled, list[str], s
     rows = read_labelled(table, spelt, options, [premise if claim.strip() else "empty" for premise, claim in texts])
     merged = [meaning if meaning in (*classes, None) else "not_entailment" for meaning in meanings]
     rows = replace(rows, truth=rows.truth @ np.array([[meaning == name for name in classes] for meaning in merged]))
-    return rows.without(~rows.truth.any(1), "not_coded").sample(options.samples, options.seed), classes, hypotheses
+    return rows.without(rows.truth.sum(1) == 0, "not_coded").sample(options.samples, options.seed), classes, hypotheses
 
 
 def learn_pairs(rows: Labelled, classes: list[str], column: str, options: TrainOptions, saved: Path) -> Trained:

@@ -38,6 +38,8 @@ CARD_BYTES = 12_000  # a card's memory for each unit of that, with room for the 
 
 
 class Student:
+    arranger: Arranger
+
     def __init__(self, settings: RunSettings, outputs: Sequence[str] | None = None, **fields: Any) -> None:
         """With `outputs`, it gets a new last layer for them. `fields` are those of the manifest that training sets."""
         self.settings, self.device = settings, choose_device(settings)

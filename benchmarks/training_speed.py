@@ -1,0 +1,92 @@
+"""Texts a second in training: ours beside the transformers Trainer on the published pair recipe, in turns."""
+
+import tempfile
+import time
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+import transformers
+
+from benchmarks.accuracy import XSMALL
+from benchmarks.harness import arguments, report
+from engine import Task
+from engine.evaluation.labelled import Labelled, labelled_rows
+from engine.scoring import Premises
+from training.loop import Schedule, fit
+from training.objectives import Entailing, Examples
+from training.settings import TrainOptions
+from training.student import Student
+
+TEXTS_A_STEP = 16
+TEXTS_A_ROUND = 96
+
+
+def ours(rows: Labelled, task: Task, options: TrainOptions) -> float:
+    """Seconds for one epoch, tokenizing included and loading not."""
+    student = Student(options)
+    started = time.perf_counter()
+    student.lay_out(options.layout, task.hypotheses)
+    objective = Entailing(
+        student, Examples(Premises(rows.premises), rows.truth, False), task.hypotheses, options.wrong_labels
+    )
+    fit(student, objective, Schedule(1, TEXTS_A_STEP, 2e-5, 0))
+    return time.perf_counter() - started
+
+
+def trainer(rows: Labelled, task: Task, options: TrainOptions) -> float:
+    """Each text gives an entailed pair, and a not-entailed one with another label's hypothesis."""
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(options.model, dtype=torch.float32)
+    tokenizer, labels, gpu = (
+        transformers.AutoTokenizer.from_pretrained(options.model),
+        model.config.label2id,
+        options.device != "cpu",
+    )
+    started, right = time.perf_counter(), rows.truth.argmax(1)
+    wrong = (right + np.random.default_rng(0).integers(1, len(task.labels), len(right))) % len(task.labels)
+    pairs = [
+        {**tokenizer(premise.string, task.hypotheses[label], truncation=True), "labels": labels[name]}
+        for name, chosen in (("entailment", right), ("contradiction", wrong))
+        for premise, label in zip(rows.premises, chosen, strict=True)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        settings = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=1,
+            per_device_train_batch_size=2 * TEXTS_A_STEP,
+            learning_rate=2e-5,
+            use_cpu=not gpu,
+            bf16=gpu,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        transformers.Trainer(model, settings, train_dataset=pairs, processing_class=tokenizer).train()
+    return time.perf_counter() - started
+
+
+def measure(table: pa.Table, task: Task, options: TrainOptions, texts: int, rounds: int) -> dict[str, dict[str, float]]:
+    rows, rates = labelled_rows(table, task, options), {"ours": [], "trainer": []}
+    for seed in range(rounds):
+        for contender in (ours, trainer):
+            rates[contender.__name__].append(texts / contender(rows.sample(texts, seed), task, options))
+    return {
+        name: {"texts_per_second": median(own), "times_trainer": median(np.divide(own, rates["trainer"]))}
+        for name, own in rates.items()
+    }
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    table = pq.read_table(options.folder / "data" / "protectionism_train.parquet")
+    task, settings = (
+        Task.load(options.folder / "tasks" / "protectionism.yaml"),
+        TrainOptions(model=XSMALL, device="cpu", threads=options.threads),
+    )
+    report("training-speed", measure(table, task, settings, TEXTS_A_ROUND, options.rounds), options.work)
+
+
+if __name__ == "__main__":
+    main()

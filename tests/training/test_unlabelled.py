@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import tiny
+import torch
+import transformers
+
+from engine import Task, UsageError, evaluate
+from engine.premises import Premise
+from engine.scoring import Premises
+from engine.settings import RunSettings
+from training import train
+from training.adapting import adapt
+from training.mixtext import MixText
+from training.objectives import Examples
+from training.settings import TrainOptions
+from training.student import Student
+from training.unlabelled import Unlabelled, read_unlabelled
+
+TASK = Task.from_labels("zoo,bank,war")
+
+
+def pretrained(folder, family, **changes):
+    start = tiny.make_checkpoint(folder / "plain", family, transformers.AutoModelForMaskedLM, **changes)
+    return tiny.edited(start, folder / "start", "tokenizer_config.json", mask_token="#")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    rows = tiny.topics(48, seed=3)
+    again = [None, *(f"so {text}" for text in rows["text"].to_pylist()[1:])]
+    pq.write_table(rows.select(["text"]).append_column("again", [again]), tmp_path / "corpus.parquet")
+    return tmp_path / "corpus.parquet"
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "xlm-roberta"])
+def test_adapting_teaches_the_students_own_encoder(tmp_path, family):
+    start = pretrained(tmp_path, family)
+    student = Student(RunSettings(model=start), ["a", "b"], head="single")
+    before = {name: weight.clone() for name, weight in student.network.named_parameters()}
+    history = adapt(student, [Premise("the zoo and the bank")] * 16, None)
+    changed = [name for name, weight in student.network.named_parameters() if not weight.equal(before[name])]
+    assert history[-1]["loss"] < history[0]["loss"]
+    assert any("layer.0" in name for name in changed)
+    assert not any("word_embeddings" in name or "classifier" in name for name in changed)
+
+
+def test_adapting_needs_a_masked_language_head(model, corpus, tmp_path):
+    with pytest.raises(UsageError, match="no masked-language-model head"):
+        train(tiny.topics(9), tmp_path / "out", model=model, method="head", adapt=True, unlabelled=corpus)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_mixtext_learns(corpus, tmp_path, multi_label):
+    start = pretrained(tmp_path, "bert", hidden_dropout_prob=0.0)
+    task = replace(
+        TASK,
+        multi_label=multi_label,
+        labels=[replace(label, group=(label.name[-1] < "p" and "g") or None) for label in TASK.labels],
+    )
+    options = {"method": "mixtext", "unlabelled": corpus, "paraphrase_column": "again", "adapt": multi_label}
+    train(tiny.topics(96), tmp_path / "out", task, model=start, epochs=12, batch_size=16, learning_rate=8e-3, **options)
+    assert evaluate(tiny.topics(60, seed=1), model=tmp_path / "out")["macro_f1"] > 0.8
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_guesses_are_averaged_and_sharpened_and_groups_forgive_a_sibling(model, multi_label):
+    student, random = Student(RunSettings(model=model), TASK.names, head="single"), np.random.default_rng(0)
+    student.network.model.classifier.weight.data *= 30
+    texts = [Premise("zoo"), Premise("the bank"), Premise("war")]
+    mixtext = MixText(
+        student, Examples(Premises(texts), np.eye(3), multi_label), Unlabelled(texts, []), ["g", "g", None]
+    )
+    logits = student.network.eval()(student.windows(texts, random)).detach()
+    mean = (logits.sigmoid() if multi_label else logits.softmax(1))[:2].mean(0)
+    power = mean ** (1 / 0.6)
+    expected = power / (power + (1 - mean) ** (1 / 0.6) if multi_label else power.sum())
+    np.testing.assert_allclose(mixtext._guess(texts, [2, 1], random)[:2], expected.expand(2, 3), atol=1e-5)
+    sibling, stranger = mixtext._group_loss(20 * torch.eye(3)[1:] - 10, torch.eye(3)[[0, 0]])
+    assert sibling < 0.01 < 5 < stranger
+
+
+def test_paraphrases_come_from_a_column_and_from_two_translators(corpus, tmp_path):
+    tokenizer = tiny.make_tokenizer("roberta")
+    config = transformers.T5Config(
+        vocab_size=len(tokenizer),
+        d_model=8,
+        d_kv=4,
+        d_ff=8,
+        num_layers=1,
+        num_heads=2,
+        decoder_start_token_id=1,
+        pad_token_id=1,
+        eos_token_id=2,
+    )
+    torch.manual_seed(0)
+    for part in (transformers.T5ForConditionalGeneration(config), tokenizer):
+        part.save_pretrained(tmp_path / "t5")
+    pq.write_table(pq.read_table(corpus)[:4], corpus)
+    options = TrainOptions(
+        method="mixtext",
+        unlabelled=corpus,
+        paraphrase_column="again",
+        back_translate=f"{tmp_path / 't5'},{tmp_path / 't5'}",
+    )
+    found = read_unlabelled(replace(TASK, premise="Quote: {text}"), options, tmp_path / "saved")
+    assert sorted(map(len, found.paraphrases)) == [1, 2, 2, 2]
+    for premise, (*given, translated) in zip(found.premises, found.paraphrases, strict=True):
+        assert [other.text for other in given] in ([], [f"so {premise.text}"])
+        assert translated.string.startswith("Quote: ")
+        assert translated != premise
