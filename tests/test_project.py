@@ -31,13 +31,13 @@ def test_python_examples_run(program):
 
 @pytest.mark.real
 @pytest.mark.parametrize(
-    "command", re.findall(r"engine (classify examples/.*)", "".join([*blocks("sh"), (ROOT / "Makefile").read_text()]))
+    "command", re.findall(r"engine (\w+ examples/.*)", "".join([*blocks("sh"), (ROOT / "Makefile").read_text()]))
 )
 def test_commands_on_the_shipped_example_run(cli, tmp_path, command):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     run = cli(*shlex.split(command))
     assert run.status == 0
-    if run.out:
+    if command.endswith("-o -"):
         expected = ["billing", "delivery", "fault", "praise", "billing", "delivery", None, "fault"]
         assert [json.loads(line)["prediction"] for line in run.out.splitlines()] == expected
 
@@ -55,6 +55,7 @@ def test_documented_flags_exist(cli):
         )
     )
     text = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
+    text = re.sub("python -m benchmarks.*", "", text)
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", re.sub("#SBATCH.*", "", text))) <= known
 
 
