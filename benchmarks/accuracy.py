@@ -19,6 +19,14 @@ PROTECTIONISM = {"model": XSMALL, "document_column": "doc_id", "validation": 0, 
 BASELINES = {"document_column": "doc_id", "model": XSMALL}
 STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
     "protectionism": ("protectionism", PROTECTIONISM | {"methods": "nli", "sizes": "100,500", "seeds": 3}),
+    **{
+        f"layout-{layout}": (
+            "protectionism",
+            {"model": XSMALL, "document_column": "doc_id", "methods": "nli", "layout": layout, "test": None}
+            | {"samples": 700, "sizes": "200", "seeds": 1, "epochs": 2},
+        )
+        for layout in ("shared", "pair")
+    },
     "protectionism-ends": ("protectionism", PROTECTIONISM | {"methods": "zero-shot,nli", "sizes": "1000", "seeds": 1}),
     "protectionism-head": (
         "protectionism",
@@ -58,7 +66,7 @@ def files(data: str, options: argparse.Namespace) -> tuple[str, str, str]:
 def run_study(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     data, settings = STUDIES[name]
     labelled, test, task = files(data, options)
-    settings = settings | {"test": test, "threads": options.threads, "overwrite": True}
+    settings = {"test": test, "threads": options.threads, "overwrite": True} | settings
     settings |= {"unlabelled": labelled} if "mixtext" in settings["methods"] else {}
     settings |= {"seeds": options.seeds} if options.seeds else {}
     runs = study(labelled, options.work / f"study-{name}", task, **settings)

@@ -16,7 +16,7 @@ from engine.samples import Sample, shipped_sample
 from engine.sampling import sample_premises
 from engine.settings import ExportOptions
 from engine.task import Task
-from engine.task_file import GivenTask, find_task, write_task
+from engine.task_file import GivenTask, find_task, task_path, write_task
 from export.errors import UsageError
 from export.folder import EMBEDDER, ModelFolder
 
@@ -29,11 +29,11 @@ MIN_CALIBRATION_TEXTS = 20
 def export_model(model: str | Path | None, output: str | Path, task: GivenTask = None, **options: Any) -> ModelFolder:
     """Write `model` to the folder `output`. `options` are those of `engine export`, such as precision="int8"."""
     settings, output = ExportOptions(model=model, **options), Path(output).expanduser().absolute()  # type: ignore[arg-type]
-    task = find_task(task, settings.model, None)
+    source, task = task_path(task, settings.model, None), find_task(task, settings.model, None)
     settings = with_model(settings, task)
     if settings.calibrate and settings.precision != "int8":
         raise UsageError("--calibrate fits an int8 model. Add --precision int8.")
-    with writing_folder(output, settings.model, settings.overwrite) as (partial, _):
+    with writing_folder(output, [settings.model, source], settings.overwrite) as (partial, _):
         folder = _fill(partial, settings, task).seal()
     for layout, errors in (folder.manifest.check or {}).items():
         if layout != "text":

@@ -38,6 +38,7 @@ class SavedJournal(Journal):
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, Lock()
+        folder.mkdir(exist_ok=True)
         try:
             self._database = _connect(folder / FILE)
         except sqlite3.OperationalError:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from engine.reading.locate import COMPRESSIONS
 from export.errors import UsageError
-from export.folder import MANIFEST, OWN_FILES
+from export.folder import MANIFEST, OWN_FILES, TASK
 
 
 def check_target(path: Path, inputs: Iterable[Path]) -> None:
@@ -82,10 +82,10 @@ def write_json(path: Path, fields: dict[str, Any]) -> None:
 
 
 @contextmanager
-def writing_folder(output: Path, source: str | None, overwrite: bool) -> Iterator[tuple[Path, Path]]:
+def writing_folder(output: Path, sources: Iterable[str | Path | None], overwrite: bool) -> Iterator[tuple[Path, Path]]:
     """An empty folder that becomes the model folder `output`, and a place for progress that outlasts a failure."""
     with claim(output) as work:
-        _check_folder(output, source, overwrite)
+        _check_folder(output, sources, overwrite)
         partial = work / "partial"
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
@@ -95,15 +95,19 @@ def writing_folder(output: Path, source: str | None, overwrite: bool) -> Iterato
             shutil.rmtree(work / "saved", ignore_errors=True)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+            with suppress(OSError):
+                (work / "saved").rmdir()
 
 
-def _check_folder(output: Path, source: str | None, overwrite: bool) -> None:
+def _check_folder(output: Path, sources: Iterable[str | Path | None], overwrite: bool) -> None:
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return
     if not (output / MANIFEST).exists():
         raise UsageError(f"{output} exists and is not a model folder. Name a new or empty folder.")
-    if source and Path(source).resolve() == output.resolve():
-        raise UsageError(f"{output} is the model being read, and an input is never replaced. Name another folder.")
+    if {Path(source).resolve() for source in sources if source} & {output.resolve(), (output / TASK).resolve()}:
+        raise UsageError(
+            f"{output} holds the model or the task being read, and an input is never replaced. Name another folder."
+        )
     if not overwrite:
         raise UsageError(f"{output} exists. Add --overwrite to replace the model in it.")
 

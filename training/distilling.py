@@ -27,7 +27,7 @@ from engine.scoring import Premises
 from engine.settings import RunSettings, Settings
 from engine.tally import Tally
 from engine.task import Task
-from engine.task_file import GivenTask, required_task
+from engine.task_file import GivenTask, required_task, task_path
 from export.errors import UsageError
 from export.folder import ModelFolder
 from training.loop import Schedule, fit
@@ -51,19 +51,21 @@ def distill(corpus: Any, output: str | Path, task: GivenTask = None, **options: 
     started, settings, output = time.monotonic(), DistillOptions(**options), Path(output).expanduser().absolute()
     found = required_task(task, settings.model, corpus)
     teacher = Labeller(found, Settings.of(settings))
-    with writing_folder(output, teacher.settings.model, settings.overwrite) as (target, saved):
-        with opened(corpus, found, settings, settings.text_column) as source:
-            renderer = Renderer(source.schema, found.premise, settings.text_column)
-            name = settings.student or default_embedder(teacher.scorer.arranger.manifest)
-            student = Student(RunSettings.of(settings, model=name, revision=None), found.names, head=head_kind(found))
-            saved.mkdir(exist_ok=True)
-            with SavedJournal(saved) as journal:
-                sampler = Sampler(teacher.stages, source, renderer, teacher.pace(), journal, Tally(found))
-                premises, judgement = _taught(sampler, settings)
-                held = round(HELD_SHARE * len(premises))
-                targets = ruled_scores(judgement, "exact").clip(0, 1)[held:]
-                examples = Examples(Premises(premises[held:]), targets, found.multi_label)
-                record = _learn(student, examples, settings, saved)
+    sources = [teacher.settings.model, settings.student, task_path(task, settings.model, corpus)]
+    with (
+        writing_folder(output, sources, settings.overwrite) as (target, saved),
+        opened(corpus, found, settings, settings.text_column) as source,
+        SavedJournal(saved) as journal,
+    ):
+        renderer = Renderer(source.schema, found.premise, settings.text_column)
+        name = settings.student or default_embedder(teacher.scorer.arranger.manifest)
+        student = Student(RunSettings.of(settings, model=name, revision=None), found.names, head=head_kind(found))
+        sampler = Sampler(teacher.stages, source, renderer, teacher.pace(), journal, Tally(found))
+        premises, judgement = _taught(sampler, settings)
+        held, targets = round(HELD_SHARE * len(premises)), ruled_scores(judgement, "exact").clip(0, 1)
+        record = _learn(
+            student, Examples(Premises(premises[held:]), targets[held:], found.multi_label), settings, saved
+        )
         found = for_fixed_head(found)
         folder = student.save(target, output.name, teacher.scorer.arranger.manifest.trained_on)
         record |= {"teacher": {key: teacher.record[key] for key in ("model", "revision", "settings")}}

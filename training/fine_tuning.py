@@ -14,7 +14,7 @@ from engine.evaluation.labelled import (
 from engine.models import with_model
 from engine.outputs import writing_folder
 from engine.settings import TaskOptions
-from engine.task_file import GivenTask, find_task, task_flags
+from engine.task_file import GivenTask, find_task, task_flags, task_path
 from export.errors import UsageError
 from training.methods import learn
 from training.pairs import learn_pairs, read_pairs
@@ -32,7 +32,10 @@ def train(labelled: Any, output: str | Path, task: GivenTask = None, **options: 
         raise UsageError("--pairs trains a model for any task. Leave out --task and --labels.")
     found = None if settings.pairs else find_task(task, settings.model, labelled)
     settings = with_model(settings, found)
-    with writing_folder(output, settings.model, settings.overwrite) as (target, saved):
+    with writing_folder(output, [settings.model, task_path(task, settings.model, labelled)], settings.overwrite) as (
+        target,
+        saved,
+    ):
         if settings.pairs:
             rows, classes, hypotheses = read_pairs(labelled, settings)
             trained = learn_pairs(rows, classes, hypotheses, settings, saved)

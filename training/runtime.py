@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from threading import Lock
 
 import numpy as np
 import torch
@@ -24,11 +25,11 @@ log = logging.getLogger(__name__)
 
 class TorchSession:
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self._network, self._turn = network, Lock()  # batches side by side would only multiply the memory
 
     def run(self, feed: Feed) -> list[np.ndarray]:
         try:
-            with torch.no_grad():
+            with self._turn, torch.no_grad():
                 return [self._network(feed).cpu().numpy()]
         except torch.OutOfMemoryError as error:
             raise MemoryError("The model ran out of memory. Try a smaller model.") from error
@@ -61,9 +62,16 @@ def choose_device(settings: RunSettings) -> Device:
     torch.set_num_threads(settings.threads or cpu_count())
     if kind in ("auto", "cuda") and index < cards:
         card = torch.cuda.get_device_properties(index)
-        return Device("cuda", 1, index, Card(f"{card.name}, torch {torch.__version__}", card.total_memory))
+        return Device(
+            "cuda", settings.threads, index, Card(f"{card.name}, torch {torch.__version__}", card.total_memory)
+        )
     if kind in ("auto", "mps") and torch.backends.mps.is_available():
-        return Device("mps", 1, 0, Card(f"Apple GPU, torch {torch.__version__}", torch.mps.recommended_max_memory()))
+        return Device(
+            "mps",
+            settings.threads,
+            0,
+            Card(f"Apple GPU, torch {torch.__version__}", torch.mps.recommended_max_memory()),
+        )
     fix = f"Install a torch built for this machine's driver (this one is {torch.__version__})"
     if kind == "mps":
         raise UsageError("--device mps: torch finds no Apple GPU. Use --device cpu.")

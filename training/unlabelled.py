@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,13 +58,10 @@ def read_unlabelled(task: Task, options: LearningOptions, saved: Path) -> Unlabe
     if options.paraphrase_column:
         versions.append(strings(table, find_column(table.schema, options.paraphrase_column)))
     if options.back_translate:
-        saved.mkdir(exist_ok=True)
-        texts, journal = strings(table, column), SavedJournal(saved)
-        try:
+        texts = strings(table, column)
+        with closing(SavedJournal(saved)) as journal:  # kept until training ends
             for model in options.back_translate.split(","):
                 texts = translate(texts, model.strip(), options, journal)
-        finally:
-            journal.close()  # it stays until training ends
         versions.append(texts)
     place = table.schema.get_field_index(column)
     others = [renderer.render(table.set_column(place, column, pa.array(texts, pa.string()))) for texts in versions]

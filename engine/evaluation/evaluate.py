@@ -35,13 +35,15 @@ log = logging.getLogger(__name__)
 def evaluate(labelled: Any, task: GivenTask = None, **options: Any) -> dict[str, Any]:
     """Every metric, with intervals. `labelled` is a path or a table; `options` are those of `engine evaluate`."""
     settings, flags = EvaluateOptions(**options), task_flags(task)
-    found = find_task(task, settings.model, labelled)
+    # An earlier run's output knows its own task, which is likelier than one that happens to lie beside it.
+    postponed = settings.prediction_column and not (isinstance(task, Task) or flags.task or flags.labels)
+    found = None if postponed else find_task(task, settings.model, labelled)
     table, paths = read_table(labelled, settings, found, settings.text_column)
     check_targets([settings.json, settings.report], [*paths, task_path(task, settings.model, labelled)])
     if settings.prediction_column:
-        record = json.loads((table.schema.metadata or {}).get(METADATA_KEY, "{}"))
-        if record and not (isinstance(task, Task) or flags.task or flags.labels):
-            found = task_from_dict(record["task"])
+        if postponed:
+            earlier = json.loads((table.schema.metadata or {}).get(METADATA_KEY, "{}"))
+            found = task_from_dict(earlier["task"]) if earlier else find_task(task, settings.model, labelled)
         found = found or inferred_task(table, [settings.label_column, settings.prediction_column], flags)
         rows, outcome = _given(table, found, settings, settings.prediction_column)
         record = {"prediction_column": settings.prediction_column}

@@ -10,7 +10,8 @@ from engine.settings import Metric
 from engine.task import Task
 
 # Even steps in the logit, because a confident model's scores crowd at both ends.
-GRID = np.array([float(f"{value:.5f}") for value in special.expit(np.arange(-9, 9.01, 0.1))])
+STEP = 0.1
+GRID = np.array([float(f"{value:.5f}") for value in special.expit(np.arange(-9, 9.01, STEP))])
 MIN_ROWS = 4  # of yes and of no, below which a label keeps its threshold
 
 
@@ -25,10 +26,11 @@ def best_threshold(scores: np.ndarray, truth: np.ndarray, metric: Metric, curren
     if min(truth.sum(), (~truth).sum(), len(logits)) < MIN_ROWS:
         return current, float(values[-1])
     # The highest point of a few rows' jagged curve is mostly luck, so the curve is smoothed as a density would be.
-    bandwidth = 0.6 * logits.std() * len(logits) ** -0.2 / 0.1
+    bandwidth = 0.6 * logits.std() * len(logits) ** -0.2 / STEP
     smooth = ndimage.gaussian_filter1d(values[:-1], max(bandwidth, 0.1), mode="nearest")
     best = int(np.argmax(smooth - 1e-6 * np.abs(GRID - current)))
-    return (float(GRID[best]), float(smooth[best])) if values[best] > values[-1] else (current, float(values[-1]))
+    threshold = float(GRID[best]) if values[best] > values[-1] else current
+    return threshold, float(np.interp(threshold, GRID, smooth))
 
 
 def with_rules(scores: np.ndarray, chosen: np.ndarray, ruled: np.ndarray) -> np.ndarray:

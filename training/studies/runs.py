@@ -18,11 +18,12 @@ from engine.embedding import Embedder, embedder_for
 from engine.evaluation.labelled import Labelled
 from engine.evaluation.tune import wordings_of
 from engine.labeller import Labeller
-from engine.models import resolve
 from engine.premises import Premise
 from engine.runner import Meter
-from engine.settings import ModelSettings, Settings
+from engine.settings import DEFAULT_MODEL, Settings
 from engine.task import Task
+from export.checkpoint import fetch
+from export.folder import ModelFolder, is_runnable, open_folder, read_manifest
 from training.methods import judged, learn, ruled_scores, sampling_ratios
 from training.settings import StudyOptions, TrainOptions
 from training.studies.baselines import Baseline
@@ -129,4 +130,10 @@ class Setup:
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return Embedder(embedder_for(resolve(ModelSettings.of(self.options))), Device(threads=self.options.threads))
+        found = fetch(self.options.model or DEFAULT_MODEL, self.options.revision)
+        model = (
+            open_folder(found.path)
+            if is_runnable(found.path)
+            else ModelFolder(found.path, read_manifest(found.path, found.source, None))
+        )
+        return Embedder(embedder_for(model), Device(threads=self.options.threads))

@@ -97,7 +97,6 @@ def _open(output: Path, settings: StudyOptions) -> SavedJournal:
         raise UsageError(f"{output} exists and is not a study's folder. Name a new or empty folder.")
     if (output / RUNS).exists() and not settings.overwrite:
         raise UsageError(f"{output} holds a finished study. Add --overwrite: the runs that it shares are not repeated.")
-    output.mkdir(exist_ok=True)
     return SavedJournal(output)
 
 
