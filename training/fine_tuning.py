@@ -6,11 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.evaluation import seen
-from engine.evaluation.labelled import (
-    inferred_task,
-    labelled_rows,
-    read_table,
-)
+from engine.evaluation.labelled import inferred_task, labelled_rows, read_table
 from engine.models import with_model
 from engine.outputs import writing_folder
 from engine.settings import TaskOptions
@@ -32,18 +28,15 @@ def train(labelled: Any, output: str | Path, task: GivenTask = None, **options: 
         raise UsageError("--pairs trains a model for any task. Leave out --task and --labels.")
     found = None if settings.pairs else find_task(task, settings.model, labelled)
     settings = with_model(settings, found)
-    with writing_folder(output, [settings.model, task_path(task, settings.model, labelled)], settings.overwrite) as (
-        target,
-        saved,
-    ):
+    sources = [settings.model, task_path(task, settings.model, labelled)]
+    with writing_folder(output, sources, settings.overwrite) as (target, saved):
         if settings.pairs:
             rows, classes, hypotheses = read_pairs(labelled, settings)
             trained = learn_pairs(rows, classes, hypotheses, settings, saved)
         else:
             table, _ = read_table(labelled, settings, found, settings.text_column)
             found = found or inferred_task(table, [settings.label_column], task_flags(task))
-            rows = labelled_rows(table, found, settings)
-            rows = rows.sample(settings.samples, settings.seed)
+            rows = labelled_rows(table, found, settings).sample(settings.samples, settings.seed)
             trained = learn(rows, found, settings, read_unlabelled(found, settings, saved), saved)
         hashes = seen.pack(rows.premises, trained.student.start.trained_on, found.tuned_on if found else None)
         folder = trained.student.save(target, output.name, hashes)
