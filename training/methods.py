@@ -1,7 +1,7 @@
 """Labelled rows -> a trained student and its task. `train` and `study` both come through here."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ def learn(
     if corpus and options.adapt:
         adapt(student, corpus.premises, progress_file(saved, student, "adapt", corpus.premises))
 
-    def validate() -> float:
+    def validate(task: Task = task) -> float:
         # Scores count as fractions of a prediction: a few rows' hard counts jump about, and depend on thresholds.
         weights = None if task.multi_label else 1 / (held.truth @ ratios)
         shares = scores_on(student, task, held.premises).clip(0, 1)
@@ -80,6 +80,10 @@ def learn(
     log.info(f"Training on {len(fitted):,} rows, with {len(held):,} for validation, on {student.device.name}.")
     file = progress_file(saved, student, options.method, identity)
     history = fit(student, objective, schedule, validate=validate if len(held) else None, saved=file)
+    if len(held) and task.rule_hypotheses:
+        task = without_spoilt_rules(task, validate)
+    elif task.rule_hypotheses:
+        log.warning("Training also moves the hypotheses of rules, and no validation rows could check them. Evaluate.")
     if len(held) and task.multi_label:
         task = retuned(task, scores_on(student, task, held.premises), held.truth, metric)
     record = {"method": options.method, "rows": len(fitted), "validation_rows": len(held), "metric": metric}
@@ -125,6 +129,22 @@ def for_fixed_head(task: Task) -> Task:
             log.warning("A fixed head cannot score hypotheses, so its task does without the rule %r.", rule.name)
         labels.append(replace(label, rules=rules))
     return replace(task, labels=tuple(labels))
+
+
+def without_spoilt_rules(task: Task, validate: Callable[[Task], float]) -> Task:
+    """An untrained hypothesis drifts towards the trained ones, and its rule may then undo the model's best work."""
+    score, untrained = validate(task), set(task.rule_hypotheses)
+    for index, label in enumerate(task.labels):
+        for rule in (rule for rule in label.rules if untrained & {*rule.entails, *rule.not_entails}):
+            labels = list(task.labels)
+            labels[index] = replace(label, rules=tuple(other for other in labels[index].rules if other != rule))
+            if (without := validate(lean := replace(task, labels=tuple(labels)))) > score:
+                log.warning(
+                    f"The model's task does without the rule {rule.name!r}: after training it lowers the validation "
+                    f"score from {without:.3f} to {score:.3f}. To keep it, classify with your own --task."
+                )
+                task, score = lean, without
+    return task
 
 
 def progress_file(saved: Path | None, student: Student, *work: Any) -> Path | None:

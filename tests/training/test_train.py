@@ -228,3 +228,11 @@ def test_a_student_keeps_the_rules_that_need_no_model(model, start, tmp_path):
     assert [rule.name for rule in Task.load(tmp_path / "small" / "task.yaml").labels[0].rules] == ["zoo"]
     with pytest.raises(UsageError, match="3 distinct texts"):
         distill(["a", "b", "c"] * 30, tmp_path / "other", task, model=model, student=start)
+
+
+def test_a_rule_that_training_has_spoilt_is_left_out_of_the_models_task(start, tmp_path, caplog):
+    rules = (Rule("spoilt", False, entails=("About zoo!",)), Rule("unmet", False, "never", entails=("A joke.",)))
+    task = Task((Label("zoo", "About zoo.", rules=rules),))
+    train(flags(tiny.topics(180)), tmp_path / "model", task, model=start, **QUICK)
+    assert [rule.name for rule in Task.load(tmp_path / "model" / "task.yaml").labels[0].rules] == ["unmet"]
+    assert "'spoilt'" in caplog.text
