@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from engine.progress import Count, showing
 from training.objectives import Objective
 from training.resuming import State
+from training.runtime import half_type
 from training.settings import ScheduleOptions
 from training.student import Student, by_size
 
@@ -92,9 +94,7 @@ def fit(
     module, sizes, kind = module or student.network, objective.sizes, student.device.kind
     weights = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
-    half = (
-        torch.bfloat16 if kind != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    )
+    half = half_type(kind)
     scaler = torch.amp.GradScaler("cuda", enabled=half == torch.float16)
     state = State(weights, optimizer, scaler, saved)
     each = math.ceil(len(sizes) / schedule.batch_size)
@@ -107,7 +107,7 @@ def fit(
         torch.manual_seed(int(random.integers(2**62)))
         for group in by_size(sizes[rows], student.budget):
             module.train()
-            with torch.autocast("cuda", half, enabled=kind == "cuda"):
+            with torch.autocast(kind, half) if half else nullcontext():
                 loss = objective.loss(rows[group], random, state.step / total)
             scaler.scale(loss / min(schedule.batch_size, len(sizes))).backward()
             total_loss += loss.item()

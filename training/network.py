@@ -111,16 +111,25 @@ class Network(torch.nn.Module):
             shared, rows = model.relative.shares_projections, attention.rows.expand(-1, model.heads, -1, -1)
             position_keys = by_head(apply(names.key if shared else "attention.self.pos_key_proj", attention.table))
             position_queries = apply(names.query if shared else "attention.self.pos_query_proj", attention.table)
-            bias = bias + (query @ position_keys.mT).gather(3, rows)
-            bias = bias + (by_head(position_queries * scale) @ key.mT).gather(2, rows)
-        context = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), scale=1.0)
+            # Not `@`, which would copy the tables for every sequence.
+            of_query = torch.einsum("bhid,hrd->bhir", query, position_keys).gather(3, rows)
+            of_key = torch.einsum("bhjd,hrd->bhjr", key, by_head(position_queries * scale)).gather(3, rows.mT)
+            bias = of_query + of_key.mT + bias
+        if self.training and query.is_cpu:  # there the fused operator has no gradient for a bias, and falls to fp32
+            context = (query @ key.mT + bias).softmax(3) @ value
+        else:
+            context = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), scale=1.0)
         update = apply(names.attention_out, context.transpose(1, 2).flatten(2))
         state = apply(names.attention_norm, asking + self._drop(update))
         update = apply(names.contract, _activate(apply(names.expand, state), model.activation))
         return apply(names.output_norm, state + self._drop(update))
 
     def _drop(self, x: Tensor) -> Tensor:
-        return functional.dropout(x, self._dropout, self.training)
+        if not (self.training and x.is_cpu):
+            return functional.dropout(x, self._dropout, self.training)
+        # On a CPU torch's own spends a whole random number on each value, and takes a tenth of a step.
+        draws = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        return x * (draws[: x.numel()].view_as(x) >= 2**16 * self._dropout - 2**15) / (1 - self._dropout)
 
 
 def last_layer(model: Any) -> Any:

@@ -56,6 +56,13 @@ def torch_runtime(settings: Settings) -> tuple[ModelFolder, Callable[[], Runner]
     return folder, start
 
 
+def half_type(kind: str) -> torch.dtype | None:
+    """For mixed precision. Only where the hardware multiplies in it: emulation is slower than fp32."""
+    if kind == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if kind == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else None
+
+
 def choose_device(settings: RunSettings) -> Device:
     """Only `auto` ever falls back to the CPU. torch shares out each operator, so it gets one batch at a time."""
     (kind, index), cards = parse_device(settings.device), torch.cuda.device_count() if torch.cuda.is_available() else 0

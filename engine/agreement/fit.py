@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
+from threadpoolctl import threadpool_limits
 
 from engine import decide
 from engine.agreement.beliefs import Head, Noise, shared_features, usual_features
@@ -26,6 +27,7 @@ class Rung:
     cost: float  # against exact scoring
 
 
+@threadpool_limits.wrap(1, "blas")  # on such small matrices more threads only wait for each other
 def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
     """One cascade at several tolerances, the strictest first."""
     exact = decide.deciding(task, plan.exact).astype(np.float64)
