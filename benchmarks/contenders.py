@@ -1,6 +1,6 @@
 """One contender in a process of its own. It loads once, then answers one JSON request a line.
 
-This file also runs in Optimum's environment, so it imports nothing of ours at the top.
+This file also runs in the peers' environment, so it imports nothing of ours at the top.
 """
 
 import json
@@ -20,12 +20,12 @@ Scores = Callable[[list[str], int], list[list[float]]]  # (texts, batch size) ->
 NOTES: dict[str, Any] = {}  # what a contender adds to its answers
 
 
-def pipeline(model: str, hypotheses: list[str], threads: int, device: str = "cpu") -> Scores:
+def pipeline(model: str, hypotheses: list[str], threads: int, device: str = "cpu", dtype: str = "") -> Scores:
     import torch
     import transformers
 
     torch.set_num_threads(threads)
-    dtype = torch.float32 if device == "cpu" else torch.float16
+    dtype = dtype or ("float32" if device == "cpu" else "float16")
     pipe = transformers.pipeline("zero-shot-classification", model=model, dtype=dtype, device=device)
 
     def score(texts: list[str], batch_size: int) -> list[list[float]]:
@@ -65,6 +65,20 @@ def optimum(model: str, hypotheses: list[str], threads: int, folder: str, device
         return (weights / weights.sum(1, keepdims=True)).tolist()
 
     return score
+
+
+def setfit(model: str, hypotheses: list[str], threads: int) -> Scores:
+    """SetFit's own zero-shot recipe: it is trained on eight copies of each hypothesis."""
+    import torch
+    from setfit import SetFitModel, Trainer, TrainingArguments, get_templated_dataset
+
+    torch.set_num_threads(threads)
+    network = SetFitModel.from_pretrained(model, device="cpu")
+    examples = get_templated_dataset(candidate_labels=hypotheses, template="{}", sample_size=8)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = TrainingArguments(folder, num_iterations=20, report_to="none", save_strategy="no")
+        Trainer(network, settings, examples).train()
+    return lambda texts, batch_size: network.predict_proba(texts, batch_size or 32).tolist()
 
 
 def ours(model: str, hypotheses: list[str] | None, threads: int, device: str = "cpu", **settings: Any) -> Scores:

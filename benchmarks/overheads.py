@@ -29,11 +29,9 @@ ENGINE = (sys.executable, "-m", "engine")
 
 
 def three_texts(options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    corpus, task, table = (
-        options.work / "three.parquet",
-        options.folder / "tasks" / "speeches.yaml",
-        WORKLOADS["short-22"].rows(options.folder),
-    )
+    corpus = options.work / "three.parquet"
+    task = options.folder / "tasks" / "speeches.yaml"
+    table = WORKLOADS["short-22"].rows(options.folder)
     pq.write_table(table.from_pydict({"text": representative(table["text"].to_pylist(), 3)}), corpus)
     commands = {
         "engine classify": (*ENGINE, "classify", corpus, "--task", task, "--overwrite"),
@@ -72,10 +70,8 @@ def efficiency(options: argparse.Namespace) -> dict[str, float]:
         graph.save(path)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads
-    product, x = (
-        onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"]),
-        {"x": random.random((size, size), np.float32)},
-    )
+    product = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    x = {"x": random.random((size, size), np.float32)}
 
     workload, counted, run = WORKLOADS["short-22"], [], Session.run
     Session.run = lambda session, feed: (counted.append(operations(feed)), run(session, feed))[1]

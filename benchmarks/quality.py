@@ -74,10 +74,8 @@ def measure(name: str, variant: str, options: argparse.Namespace) -> dict[str, f
         "same_label": np.mean(ours.argmax(1) == exact.argmax(1)),
         "mean_logit_error": float(np.abs(ours - exact).mean()),
     }
-    truth, names = (
-        workload.rows(options.folder)["label"].take(list(rows)).to_pylist(),
-        np.array(workload.task(options.folder).names),
-    )
+    truth = workload.rows(options.folder)["label"].take(list(rows)).to_pylist()
+    names = np.array(workload.task(options.folder).names)
     if set(truth) <= set(names):
         for key, given in (("macro_f1", ours), ("exact_macro_f1", exact)):
             result[key] = f1_score(truth, names[given.argmax(1)], average="macro")

@@ -41,10 +41,8 @@ def tiny_model(folder: Path) -> Path:
 
 def corpus(workload: str, rows: int, suffix: str, options: argparse.Namespace) -> Path:
     """Distinct texts, so that none is skipped as a repeat."""
-    path, texts = (
-        options.work / f"{workload}-{rows}{suffix}",
-        WORKLOADS[workload].rows(options.folder)["text"].to_pylist(),
-    )
+    path = options.work / f"{workload}-{rows}{suffix}"
+    texts = WORKLOADS[workload].rows(options.folder)["text"].to_pylist()
     table = pa.table({"id": range(rows), "text": [f"{texts[row % len(texts)]} {row}" for row in range(rows)]})
     (pq.write_table if suffix == ".parquet" else csv.write_csv)(table, path)
     return path

@@ -10,15 +10,19 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import f1_score
 
 from benchmarks.harness import arguments, reference_path, report
 from benchmarks.workloads import WORKLOADS, representative
 from engine.agreement.certify import FIT_ROWS
+from engine.embedding import ENGLISH
 
 OURS = {"fp32": {}, "int8": {"precision": "int8"}, "shared+int8": {"precision": "int8", "layout": "shared"}}
 AGREEMENTS = {f"agreement-{level:.2f}": level for level in (0.9, 0.95, 0.99)}  # these need fp32 beside them
 DISTILLED = {"distilled": {}, "distilled+int8": {"precision": "int8"}}  # made by benchmarks.distilling
-PEERS = ("optimum", "pipeline")
+PEERS = ("optimum", "pipeline")  # they give the model's own scores
+OTHERS = ("pipeline-bf16", "setfit")  # approximate, as most of our settings are
+ON_EVERY_ROW = {*AGREEMENTS, *DISTILLED, "setfit"}
 
 
 class Contender:
@@ -40,7 +44,11 @@ def start(contender: str, name: str, options: argparse.Namespace) -> Contender:
     spec = {"model": workload.model, "hypotheses": workload.task(options.folder).hypotheses, "threads": options.threads}
     if contender == "optimum":
         folder = options.work / f"optimum-{Path(workload.model).name}"
-        return Contender(options.optimum_python, kind=contender, folder=str(folder), **spec)
+        return Contender(options.peer_python, kind=contender, folder=str(folder), **spec)
+    if contender == "setfit":
+        return Contender(options.peer_python, kind=contender, **spec | {"model": ENGLISH})
+    if contender == "pipeline-bf16":
+        return Contender(sys.executable, kind="pipeline", dtype="bfloat16", **spec)
     if contender in DISTILLED:
         spec |= {"model": str(options.work / "distilled"), "hypotheses": None}
         return Contender(sys.executable, kind="ours", **spec, **DISTILLED[contender])
@@ -71,8 +79,8 @@ def best_batch_size(peer: str, name: str, texts: list[str], options: argparse.Na
 def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     workload = WORKLOADS[name]
     texts, shares = workload.rows(options.folder)["text"].to_pylist(), np.array_split(workload.held_out, options.rounds)
-    spare = representative(texts[-100:], workload.texts_a_round)
-    sizes = {peer: best_batch_size(peer, name, spare, options) for peer in PEERS if peer in options.contenders}
+    spare, batched = representative(texts[-100:], workload.texts_a_round), (*PEERS, "pipeline-bf16")
+    sizes = {peer: best_batch_size(peer, name, spare, options) for peer in batched if peer in options.contenders}
     runs: dict[str, list[dict[str, Any]]] = {contender: [] for contender in options.contenders}
     with ExitStack() as stack:
         contenders = {}
@@ -85,7 +93,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
             for contender in runs:
                 # The fastest get more of the pool: a few texts would leave a core idle, and a cascade's cost varies.
                 many = representative(pool, min(len(pool), 10 * len(common))) if "shared" in contender else common
-                timed = pool if contender in AGREEMENTS | DISTILLED else many
+                timed = pool if contender in ON_EVERY_ROW else many
                 runs[contender].append(contenders[contender].run(timed, sizes.get(contender, 0)))
 
     rates = {
@@ -93,7 +101,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
         for contender, rounds in runs.items()
     }
     scores = {contender: np.vstack([run["scores"] for run in rounds]) for contender, rounds in runs.items()}
-    best_peer, results = max(sizes, key=lambda peer: median(rates[peer])), {}
+    best_peer, results = max(set(sizes) & set(PEERS), key=lambda peer: median(rates[peer])), {}
     for contender, rounds in runs.items():
         results[contender] = {
             "batch_size": sizes.get(contender),
@@ -102,15 +110,22 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
             "peak_megabytes": rounds[-1]["megabytes"],
             "rounds": rates[contender].tolist(),
         }
-        if contender in AGREEMENTS | DISTILLED:
-            exact = np.load(reference_path(name, options.work))["entailment"][workload.held_out]
-            results[contender] |= {"same_label": np.mean(scores[contender].argmax(1) == exact.argmax(1))}
+        if contender in ON_EVERY_ROW:
+            results[contender] |= held_out_quality(name, scores[contender].argmax(1), options)
         elif scores[contender].shape == scores[best_peer].shape:
             results[contender]["same_label"] = np.mean(scores[contender].argmax(1) == scores[best_peer].argmax(1))
             results[contender]["max_score_difference"] = np.abs(scores[contender] - scores[best_peer]).max()
         if contender in AGREEMENTS:
             results[contender] |= fixed_cost(rounds[-1], median(rates[contender]), median(rates["fp32"]))
     return results
+
+
+def held_out_quality(name: str, chosen: np.ndarray, options: argparse.Namespace) -> dict[str, float]:
+    workload = WORKLOADS[name]
+    exact = np.load(reference_path(name, options.work))["entailment"][workload.held_out].argmax(1)
+    truth = workload.rows(options.folder)["label"].take(list(workload.held_out)).to_pylist()
+    names = np.array(workload.task(options.folder).names)
+    return {"same_label": np.mean(chosen == exact), "macro_f1": f1_score(truth, names[chosen], average="macro")}
 
 
 def fixed_cost(run: dict[str, Any], rate: float, exact_rate: float) -> dict[str, Any]:
@@ -125,10 +140,10 @@ def fixed_cost(run: dict[str, Any], rate: float, exact_rate: float) -> dict[str,
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--optimum-python", help="the interpreter of Optimum's environment")
+    parser.add_argument("--peer-python", help="the interpreter of the environment that has Optimum and SetFit")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["short-22", "short-77", "long-22"])
     parser.add_argument(
-        "--contenders", nargs="+", choices=[*PEERS, *OURS, *AGREEMENTS, *DISTILLED], default=[*PEERS, *OURS]
+        "--contenders", nargs="+", choices=[*PEERS, *OTHERS, *OURS, *AGREEMENTS, *DISTILLED], default=[*PEERS, *OURS]
     )
     options = parser.parse_args()
     for name in options.workloads:

@@ -17,6 +17,7 @@ from engine.evaluation.labelled import Labelled, labelled_rows
 from engine.scoring import Premises
 from training.loop import Schedule, fit
 from training.objectives import Entailing, Examples
+from training.runtime import half_type
 from training.settings import TrainOptions
 from training.student import Student
 
@@ -39,11 +40,7 @@ def ours(rows: Labelled, task: Task, options: TrainOptions) -> float:
 def trainer(rows: Labelled, task: Task, options: TrainOptions) -> float:
     """Each text gives an entailed pair, and a not-entailed one with another label's hypothesis."""
     model = transformers.AutoModelForSequenceClassification.from_pretrained(options.model, dtype=torch.float32)
-    tokenizer, labels, gpu = (
-        transformers.AutoTokenizer.from_pretrained(options.model),
-        model.config.label2id,
-        options.device != "cpu",
-    )
+    tokenizer, labels = transformers.AutoTokenizer.from_pretrained(options.model), model.config.label2id
     started, right = time.perf_counter(), rows.truth.argmax(1)
     wrong = (right + np.random.default_rng(0).integers(1, len(task.labels), len(right))) % len(task.labels)
     pairs = [
@@ -57,8 +54,8 @@ def trainer(rows: Labelled, task: Task, options: TrainOptions) -> float:
             num_train_epochs=1,
             per_device_train_batch_size=2 * TEXTS_A_STEP,
             learning_rate=2e-5,
-            use_cpu=not gpu,
-            bf16=gpu,
+            use_cpu=options.device == "cpu",
+            bf16=half_type(options.device) == torch.bfloat16,  # whenever we train in it
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
@@ -81,10 +78,8 @@ def measure(table: pa.Table, task: Task, options: TrainOptions, texts: int, roun
 def main() -> None:
     options = arguments(__doc__).parse_args()
     table = pq.read_table(options.folder / "data" / "protectionism_train.parquet")
-    task, settings = (
-        Task.load(options.folder / "tasks" / "protectionism.yaml"),
-        TrainOptions(model=XSMALL, device="cpu", threads=options.threads),
-    )
+    task = Task.load(options.folder / "tasks" / "protectionism.yaml")
+    settings = TrainOptions(model=XSMALL, device="cpu", threads=options.threads)
     report("training-speed", measure(table, task, settings, TEXTS_A_ROUND, options.rounds), options.work)
 
 

@@ -50,10 +50,8 @@ class Classifier:
             raise UsageError(
                 "agreement reads its input more than once, and a stream cannot be. Use classify or classify_file."
             )
-        chunks, schema = (
-            cut(reader, labeller.renderer(reader.schema), labeller.pace()),
-            labeller.output_schema(reader.schema, labeller.record),
-        )
+        chunks = cut(reader, labeller.renderer(reader.schema), labeller.pace())
+        schema = labeller.output_schema(reader.schema, labeller.record)
         return pa.RecordBatchReader.from_batches(schema, label(chunks, labeller.results, schema, Tally(self.task)))
 
     def classify_file(self, input: str | Path, output: str | Path | None = None, **options: Any) -> dict[str, Any]:

@@ -29,11 +29,9 @@ def judge(stages: Stages, premises: Premises, certificate: "Certificate | None",
     drafted = ruling.open.all(1) & np.isnan(logits["entailment"]).any(1) & (cascade is not None)
     scorer.fill(logits, premises, task.hypotheses, ruling.open & ~drafted[:, None], meter)
 
-    values, reached, truncated = (
-        decide.deciding(task, logits).astype(np.float64),
-        np.full(logits.shape, EXACT),
-        any_truncated(logits),
-    )
+    values = decide.deciding(task, logits).astype(np.float64)
+    reached = np.full(logits.shape, EXACT)
+    truncated = any_truncated(logits)
     if cascade and drafted.any():
         rest = Premises([premises.items[row] for row in np.flatnonzero(drafted).tolist()])
         settled = _settle(cascade, stages, rest, meter)

@@ -79,13 +79,10 @@ class ModelSettings(CheckpointSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(CheckpointSettings):
-    """Where a model runs, and how it reads texts. Scoring and training share these."""
+class TextSettings(CheckpointSettings):
+    """Where a model runs, and which text it reads."""
 
     device: str = option("auto", "auto, cpu, cuda, one card such as cuda:1, or mps with torch.")
-    layout: Layout | None = option(
-        None, "pair reads a text once for each label, and shared once for all. Default: the model's own."
-    )
     long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
     text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
     seed: int = option(0, "Seeds every random choice.")
@@ -96,16 +93,30 @@ class RunSettings(CheckpointSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RunSettings, ModelSettings):
-    """How texts are scored and written."""
+class RunSettings(TextSettings):
+    """What scoring and training share."""
+
+    layout: Layout | None = option(
+        None, "pair reads a text once for each label, and shared once for all. Default: the model's own."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSettings(RunSettings, ModelSettings):
+    """How pairs are scored."""
 
     runtime: Literal["onnx", "torch"] = option("onnx", "torch serves older NVIDIA drivers and Apple GPUs.")
-    prefix: str = option("", "Put before the names of the new columns.")
+    cache: Path | None = option(None, "Keep scores here, and reuse them in later runs.", "DIR")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(ScoreSettings):
+    """For work that needs predictions, and can do without some scores."""
+
     agreement: float | None = option(
         None, "Go as fast as possible while at least this share of predictions equals exact scoring's.", "P"
     )
     plan: Path | None = option(None, "Where --agreement keeps its plan. Default: in the model cache.", "DIR")
-    cache: Path | None = option(None, "Keep scores here, and reuse them in later runs.", "DIR")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,6 +129,13 @@ class Settings(RunSettings, ModelSettings):
             raise UsageError(
                 "--agreement chooses the precision and the layout itself. Leave out --precision and --layout."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(PredictSettings):
+    """How texts are classified."""
+
+    prefix: str = option("", "Put before the names of the new columns.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +183,7 @@ class LabelOptions(ReadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(Settings, LabelOptions):
+class EvaluateOptions(PredictSettings, LabelOptions):
     prediction_column: str | None = option(
         None, "Measure this column, from an earlier run or a second coder, and run no model.", "NAME"
     )
@@ -188,21 +206,17 @@ class FitOptions(LabelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneOptions(Settings, FitOptions):
+class TuneOptions(ScoreSettings, FitOptions):
     json: Path | None = option(None, "Write the result as JSON.", "FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchOptions(CheckpointSettings, ReadOptions):
+class BenchOptions(TextSettings, ReadOptions):
     device: str = option("auto", "Measure only cpu, or cuda. Default: every device.")
-    long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
-    text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
-    seed: int = option(0, "Seeds the sample of texts.")
     seconds: float = option(10.0, "Time each setting for about this long.")
     json: Path | None = option(None, "Save the measurements, for --compare.", "FILE")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.at_least(0, "seed")
         if not self.seconds > 0:
             raise UsageError(f"--seconds is {self.seconds}; it must be above 0.")

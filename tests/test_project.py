@@ -65,12 +65,12 @@ def test_the_wheel_runs_outside_the_checkout_without_torch(model, tmp_path):
     program = f"""
 import sys
 sys.path.insert(0, "site")
-sys.modules.update(torch=None, transformers=None)
 import engine
 assert "site" in engine.__file__
 engine.export_model({str(shutil.copytree(model, tmp_path / "model"))!r}, "made", precision="int8")
 engine.evaluate({{"text": ["a"], "label": ["x"]}}, engine.Task.from_labels("x,y"), model="made", report="page.html")
-print(engine.pipeline(model="made")("ok", ["a", "b"])["sequence"])"""
+print(engine.pipeline(model="made")("ok", ["a", "b"])["sequence"])
+assert not {{"torch", "transformers"}} & set(sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).strip() == "ok"
 
 

@@ -45,20 +45,16 @@ def test_special_tokens_in_a_text_are_ordinary():
 
 def test_a_sentence_after_two_thousand_words_is_found():
     filler = "The path winds up through the pine forest, past the old mill, and along the quiet lake. " * 118
-    texts, task = (
-        [filler, filler + "The striker scored twice to win the football match."],
-        Task.from_labels(["football"]),
-    )
+    texts = [filler, filler + "The striker scored twice to win the football match."]
+    task = Task.from_labels(["football"])
     assert Classifier(task, model=SMALL).classify(texts)["prediction"].to_pylist() == [[], ["football"]]
     cut = Classifier(task, model=SMALL, long_text="truncate").classify(texts[1])
     assert (cut["prediction"].to_pylist(), cut["prediction_status"].to_pylist()) == ([[]], ["truncated"])
 
 
 def test_int8_keeps_a_real_model_and_is_independent_of_the_batch():
-    task, texts = (
-        Task.from_labels(["health", "the economy", "crime", "sport"]),
-        ["Hi", " ".join(tiny.TEXTS[:20]), *tiny.TEXTS[::3]],
-    )
+    task = Task.from_labels(["health", "the economy", "crime", "sport"])
+    texts = ["Hi", " ".join(tiny.TEXTS[:20]), *tiny.TEXTS[::3]]
     int8 = Classifier(task, model=SMALL, precision="int8")
     together = tiny.scores(int8.classify(texts))
     assert np.abs(together - tiny.scores(Classifier(task, model=SMALL).classify(texts))).mean() < 0.02

@@ -53,10 +53,8 @@ class Unmasking:
         return np.minimum(self.student.lengths(self.premises), self.student.manifest.max_tokens)
 
     def loss(self, rows: np.ndarray, random: np.random.Generator, progress: float) -> Tensor:
-        feed, tensor = (
-            self.student.windows([self.premises.items[row] for row in rows], random),
-            self.student.network.tensor,
-        )
+        feed = self.student.windows([self.premises.items[row] for row in rows], random)
+        tensor = self.student.network.tensor
         ids, frame = feed["input_ids"], self.student.arranger.tokenizer.frame
         draw = np.where(np.isin(ids, [*frame.head, *frame.middle, *frame.tail, frame.pad]), 2, random.random(ids.shape))
         hidden, how = draw <= np.maximum(draw.min(1, keepdims=True), MASKED_SHARE), random.random(ids.shape)

@@ -97,10 +97,8 @@ def _taught(sampler: Sampler, settings: DistillOptions) -> tuple[list[Premise], 
 
 
 def _learn(student: Student, examples: Examples, settings: DistillOptions, saved: Path) -> dict[str, Any]:
-    objective, schedule = (
-        Classifying(student, examples),
-        Schedule.of("distill", settings, student, len(examples.targets)),
-    )
+    objective = Classifying(student, examples)
+    schedule = Schedule.of("distill", settings, student, len(examples.targets))
     _fit_head(student, objective)
     file = progress_file(saved, student, examples.premises.items, examples.targets.tolist(), repr(schedule))
     history = fit(student, objective, schedule, saved=file)

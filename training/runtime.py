@@ -40,10 +40,8 @@ def torch_runtime(settings: Settings) -> tuple[ModelFolder, Callable[[], Runner]
         raise UsageError("int8 runs only in ONNX Runtime. Leave out --runtime torch.")
     device, checkpoint = choose_device(settings), settings.model or DEFAULT_MODEL
     # The fp32 folder gives the tokenizer, the commit, and the scores that a GPU's are checked against.
-    exact, precision = (
-        resolve(replace(settings, precision=None)),
-        settings.precision or ("fp16" if device.is_gpu else "fp32"),
-    )
+    exact = resolve(replace(settings, precision=None))
+    precision = settings.precision or ("fp16" if device.is_gpu else "fp32")
     found = open_checkpoint(checkpoint, exact.manifest.revision)
     fingerprint = digest(exact.manifest.fingerprint, "torch", precision).hex()[:32]
     folder = ModelFolder(exact.path, replace(exact.manifest, precision=precision, fingerprint=fingerprint))

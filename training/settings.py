@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from engine.settings import FitOptions, Options, ReadOptions, RunSettings, Settings, option
+from engine.settings import FitOptions, Options, ReadOptions, RunSettings, ScoreSettings, option
 from export.errors import UsageError
 
 Method = Literal["nli", "head", "mixtext"]
@@ -80,7 +80,7 @@ class TrainOptions(LearningOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistillOptions(Settings, ScheduleOptions, ReadOptions):
+class DistillOptions(ScoreSettings, ScheduleOptions, ReadOptions):
     student: str | None = option(
         None, "The small model to train. Default: a MiniLM for the model's languages.", "ID|DIR"
     )
@@ -90,8 +90,6 @@ class DistillOptions(Settings, ScheduleOptions, ReadOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.at_least(1, "samples")
-        if self.agreement:
-            raise UsageError("distill needs every score, and --agreement gives only predictions. Try --precision int8.")
 
 
 @dataclass(frozen=True, kw_only=True)

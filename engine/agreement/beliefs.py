@@ -59,11 +59,9 @@ class Noise:
     def fit(cls, features: np.ndarray, exact: np.ndarray, importance: np.ndarray) -> "Noise":
         """`features` is [rows, labels, features]; `exact` and `importance` are [rows, labels]."""
         kept = np.random.default_rng(0).permutation(exact.size)[:MAX_PAIRS]
-        x, z, weight = (
-            features.reshape(exact.size, -1)[kept],
-            exact.ravel()[kept].astype(np.float64),
-            importance.ravel()[kept],
-        )
+        x = features.reshape(exact.size, -1)[kept]
+        z = exact.ravel()[kept].astype(np.float64)
+        weight = importance.ravel()[kept]
         mean, spread, weight = x.mean(0), x.std(0) + 1e-6, weight / weight.sum()
         x = np.column_stack([np.ones(len(x)), (x - mean) / spread])
 

@@ -30,14 +30,8 @@ class Sampler:
     def __init__(
         self, stages: Stages, source: Source, renderer: Renderer, pace: Pace, journal: Journal, tally: Tally
     ) -> None:
-        self.stages, self.journal, self._source, self._renderer, self._pace, self._tally = (
-            stages,
-            journal,
-            source,
-            renderer,
-            pace,
-            tally,
-        )
+        self.stages, self.journal, self._tally = stages, journal, tally
+        self._source, self._renderer, self._pace = source, renderer, pace
         self.known: dict[bytes, np.ndarray] = {}  # exact logits by premise; they go into the output
         self.texts, content = 0, hashlib.sha256()
         for chunk in cut(source.batches(), renderer, Pace(np.inf, 1, 0, 0)):
@@ -69,9 +63,8 @@ class Sampler:
         if stages.shared:
             shared = decide.deciding(task, self.score(Stage.SHARED, premises, np.ones(exact.shape, bool), show=True))
         if stages.int8:
-            leading = (np.arange(logits.shape[1]) == logits.argmax(1)[:, None]) & (np.arange(len(logits)) < INT8_ROWS)[
-                :, None
-            ]
+            leading = np.arange(logits.shape[1]) == logits.argmax(1)[:, None]
+            leading[INT8_ROWS:] = False
             errors = (decide.deciding(task, self.score(Stage.INT8, premises, leading)) - logits)[leading]
         keys = np.frombuffer(b"".join(map(Premise.key, premises)), np.uint8).reshape(len(premises), -1)
         hypotheses = self.embed([Premise(hypothesis) for hypothesis in task.hypotheses])

@@ -9,14 +9,7 @@ import pyarrow as pa
 
 from engine.evaluation import seen
 from engine.evaluation.coding import read_names
-from engine.evaluation.labelled import (
-    Labelled,
-    inferred_task,
-    labelled_rows,
-    read_labelled,
-    read_table,
-    render,
-)
+from engine.evaluation.labelled import Labelled, inferred_task, labelled_rows, read_labelled, read_table, render
 from engine.evaluation.metrics import measure
 from engine.evaluation.outcomes import Outcome, predict, read_outcome
 from engine.evaluation.report import error_report

@@ -11,11 +11,7 @@ import numpy as np
 from engine import decide
 from engine.cache import ScoreCache
 from engine.evaluation import seen
-from engine.evaluation.labelled import (
-    Labelled,
-    labelled_rows,
-    read_table,
-)
+from engine.evaluation.labelled import Labelled, labelled_rows, read_table
 from engine.evaluation.metrics import Counts, aim, interval, overall, plain
 from engine.evaluation.rewrite import rewritten
 from engine.evaluation.search import Evidence, search
@@ -41,14 +37,11 @@ STOCK_TEMPLATES = (DEFAULT_TEMPLATE, "This example is {}.", "The topic of this t
 def tune(labelled: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
     """Writes the tuned task to `output`, and returns the cross-validated gain. `options` are `engine tune`'s."""
     settings, output = TuneOptions(**options), Path(output).expanduser()
-    if settings.agreement:
-        raise UsageError("tune needs every score, and --agreement gives only predictions. Try --precision int8.")
     start = required_task(task, settings.model, labelled)
     source = task_path(task, settings.model, labelled)
     table, paths = read_table(labelled, settings, start, settings.text_column)
     _check_output(output, settings, [*paths, source])
-    rows = labelled_rows(table, start, settings)
-    rows = rows.sample(settings.samples, settings.seed)
+    rows = labelled_rows(table, start, settings).sample(settings.samples, settings.seed)
     if len(np.unique(rows.documents)) < FOLDS:
         raise UsageError(f"tune needs at least {FOLDS} labelled texts or documents, to cross-validate. Label more.")
 

@@ -30,14 +30,13 @@ def _worksheet(file: File) -> list[list[Any]]:
         with file.filesystem.open_input_file(file.path) as stream:
             book = CalamineWorkbook.from_filelike(stream)
         names = [name for name in book.sheet_names if file.options.sheet in (None, name)]
-        sheets = {name: cells for name in names if (cells := book.get_sheet_by_name(name).to_python())}
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in names]
     except CalamineError as error:
         raise UsageError(
             f"{file.name} is not a readable workbook ({error}). Save it again as .xlsx, without a password."
         ) from error
-    candidates = [cells for cells in sheets.values() if find_header(_top(cells), file.expected) is not None] or list(
-        sheets.values()
-    )
+    sheets = [cells for cells in sheets if cells]
+    candidates = [cells for cells in sheets if find_header(_top(cells), file.expected) is not None] or sheets
     if len(candidates) != 1:
         problem = "several sheets that could hold the texts" if candidates else "no such sheet with any cells"
         raise UsageError(f"{file.name} has {problem}. Name one with --sheet: {', '.join(book.sheet_names)}.")

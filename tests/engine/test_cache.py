@@ -42,8 +42,9 @@ def test_other_settings_never_serve_a_run(run, checkpoint):
 
 
 def test_another_shared_prefix_is_another_score(run):
-    assert run(labels="the zoo,the bank", layout="shared")[0] == 200
-    assert run(labels="the zoo,the bank,war", layout="shared")[0] == 300
+    start = " ".join(tiny.WORDS[:20])
+    assert run(labels=f"{start} zoo,{start} bank", layout="shared")[0] == 200
+    assert run(labels=f"{start} zoo,{start} bank,war", layout="shared")[0] == 300
 
 
 def test_it_holds_no_text(run, tmp_path):

@@ -87,7 +87,8 @@ def test_other_labels_change_neither_windows_nor_branches(model, layout):
     texts, few = [*TEXTS, " ".join(tiny.TEXTS)], ["zoo", "bank"]
     many = [*few, " ".join(tiny.WORDS[:50]), *(word for word in tiny.WORDS[:200] if word not in few)]
     alone, among = (
-        scores(Task.from_labels(names, multi_label=True), texts, model, layout=layout) for names in (few, many)
+        scores(Task.from_labels(names, "{}", multi_label=True), texts, model, layout=layout)  # with no prefix
+        for names in (few, many)
     )
     np.testing.assert_allclose(alone, among[:, :2], atol=1e-5)
 
@@ -95,10 +96,8 @@ def test_other_labels_change_neither_windows_nor_branches(model, layout):
 @pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0), (1, 2, 0)])
 def test_outputs_are_found_by_name(model, tmp_path, order):
     names = {index: tiny.NLI[old].upper() for index, old in enumerate(order)}
-    shuffled, weights = (
-        tiny.edited(model, tmp_path / "shuffled", id2label=names),
-        load_file(model / "model.safetensors"),
-    )
+    shuffled = tiny.edited(model, tmp_path / "shuffled", id2label=names)
+    weights = load_file(model / "model.safetensors")
     head = {name: weights[name][list(order)] for name in ("classifier.weight", "classifier.bias")}
     save_file(weights | head, shuffled / "model.safetensors")
     for task in (TASK, MULTI):

@@ -134,7 +134,7 @@ def test_rules_in_a_task_file(tmp_path):
     path.write_text("labels:\n  a:\n    rules:\n      - {contains: idiot, not_entails: [A joke.], then: false}")
     task = Task.load(path)
     assert task.labels[0].rules == (Rule("a rule 1", False, contains=("idiot",), not_entails=("A joke.",)),)
-    write_task(task, path)
+    write_task(task, tmp_path)
     assert Task.load(path) == task
     for rule, message in [
         ("{then: true}", "needs a condition"),

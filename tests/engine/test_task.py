@@ -100,6 +100,6 @@ words = st.text(st.characters(exclude_categories=["Cs", "Cc", "Zl", "Zp"]), min_
 
 @given(st.dictionaries(words, words, min_size=1, max_size=4))
 def test_a_saved_task_loads_unchanged(tmp_path_factory, labels):
-    path, task = tmp_path_factory.getbasetemp() / "saved.yaml", Task.from_labels(labels, premise='{before} "{text}"')
-    write_task(task, path)
-    assert Task.load(path) == task
+    folder, task = tmp_path_factory.mktemp("saved"), Task.from_labels(labels, premise='{before} "{text}"')
+    write_task(task, folder)
+    assert Task.load(folder / "task.yaml") == task

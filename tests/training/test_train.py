@@ -185,10 +185,8 @@ def test_pairs_make_a_general_model_that_starts_from_the_old_head(model, tmp_pat
 
 
 def test_pairs_are_learnt_from_a_bare_encoder(tmp_path):
-    bare, rows = (
-        tiny.make_checkpoint(tmp_path / "bare", "bert", transformers.AutoModel),
-        tiny.topics(160, names=("zoo", "war")),
-    )
+    bare = tiny.make_checkpoint(tmp_path / "bare", "bert", transformers.AutoModel)
+    rows = tiny.topics(160, names=("zoo", "war"))
     labels = ["entailment" if label == "zoo" else "contradiction" for label in rows["label"].to_pylist()]
     pairs = {"premise": tiny.corpus(160, words=(1, 2)), "hypothesis": rows["text"], "label": labels}
     assert train(pairs, tmp_path / "model", model=bare, pairs=True, **QUICK)["history"][-1]["validation"] > 0.8

@@ -79,10 +79,8 @@ class Setup:
             fitted = time.monotonic()
             texts = others.premises
             scores = np.vstack([score(texts[at : at + ROWS_AT_ONCE]) for at in range(0, len(texts), ROWS_AT_ONCE)])
-        rate, chosen = (
-            len(texts) / max(time.monotonic() - fitted, 1e-9),
-            decide.choose(task, scores) & (scores > -np.inf),
-        )
+        rate = len(texts) / max(time.monotonic() - fitted, 1e-9)
+        chosen = decide.choose(task, scores) & (scores > -np.inf)
         return Result(scores.clip(0, 1), chosen, np.array(task.thresholds), fitted - started, rate, choices)
 
     def varied(self, choices: dict[str, Any]) -> Task:

@@ -80,10 +80,8 @@ class World:
 
     def run(self, plans, seed):
         table = pa.table({"text": self.texts})
-        source, renderer = (
-            Source(table.schema, ROWS, lambda: iter(table.to_batches())),
-            Renderer(table.schema, None, None),
-        )
+        source = Source(table.schema, ROWS, lambda: iter(table.to_batches()))
+        renderer = Renderer(table.schema, None, None)
         sampler = Sampler(self, source, renderer, Pace(1e9, LABELS, 1, 1), Journal(), Tally(self.task))
         certificate = certify(sampler, Settings(agreement=TARGET, plan=plans, seed=seed))
         judgement = judge(self, Premises([Premise(text) for text in self.texts]), certificate, Meter())
