@@ -27,7 +27,8 @@ class Rung:
     cost: float  # against exact scoring
 
 
-@threadpool_limits.wrap(1, "blas")  # on such small matrices more threads only wait for each other
+# On such small matrices more threads only wait for each other.
+@threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
 def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
     """One cascade at several tolerances, the strictest first."""
     exact = decide.deciding(task, plan.exact).astype(np.float64)
