@@ -1,6 +1,6 @@
 """Times every command and Python entry point, on a small and a large input of each kind.
 
-Each time runs from start to exit. A first run includes the models' one-off conversions, so run it twice.
+Each time runs from start to exit, with the models already converted.
 """
 
 import argparse
@@ -117,6 +117,8 @@ def main() -> None:
     pyarrow.csv.write_csv(pa.table({"label": range(500), "hypothesis": hypotheses}), work / "500.csv")
     for name, case in CASES.items():
         if options.only in name:
+            if name.startswith("classify"):
+                run(case, case.rows[0], options, work)  # converts
             small, large = (run(case, rows, options, work) for rows in case.rows)
             results[name] = {
                 "small_rows": case.rows[0],

@@ -121,7 +121,7 @@ def bench(
         Path | None, typer.Option(help="With --compare: also write an HTML page.", metavar="FILE")
     ] = None,
 ) -> None:
-    """Measure each device, runtime, precision and layout on your own data."""
+    """Time each speed setting on your own data."""
     from engine import benching, tables
 
     if bool(input) == bool(compare) or (report and not compare):

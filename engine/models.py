@@ -23,7 +23,7 @@ from export.check import check
 from export.checkpoint import fetch
 from export.errors import UsageError
 from export.folder import ModelFolder, Precision, has_checkpoint, is_runnable, open_folder
-from export.store import cached, entry_path
+from export.store import cached, entry_path, whole
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,11 @@ def converted(model: str, revision: str | None, *, embeds: bool = False) -> Mode
             log.info("Part of its training data is for non-commercial use only; that of %s-c is not.", model)
         return convert(checkpoint, target, embeds=embeds)
 
-    return cached(entry_path(model, revision, "embedding" if embeds else "fp32"), build)
+    variant = "embedding" if embeds else "fp32"
+    # A tuned task names the commit that was fetched without a revision, and converting it again would gain nothing.
+    if revision and (usual := whole(entry_path(model, None, variant))) and usual.manifest.revision == revision:
+        return usual
+    return cached(entry_path(model, revision, variant), build)
 
 
 def to_int8(exact: ModelFolder, target: Path, sample: Sample, threads: int) -> ModelFolder:

@@ -37,7 +37,7 @@ def entry_path(model: str, revision: str | None, variant: str) -> Path:
 
 def cached(path: Path, build: Callable[[Path], ModelFolder]) -> ModelFolder:
     """The entry at `path`. If it is missing or damaged, `build` fills an empty folder first."""
-    if found := _whole(path):
+    if found := whole(path):
         return found
     from filelock import FileLock
 
@@ -49,7 +49,7 @@ def cached(path: Path, build: Callable[[Path], ModelFolder]) -> ModelFolder:
             f"Cannot write to {path.parent} ({error.strerror}). Set NLI_ENGINE_CACHE to a writable folder."
         ) from error
     with held:
-        if found := _whole(path):  # another run built it while we waited
+        if found := whole(path):  # another run built it while we waited
             return found
         partial = path.with_name(f"{path.name}.partial")
         for leftover in (path, partial):
@@ -63,7 +63,7 @@ def cached(path: Path, build: Callable[[Path], ModelFolder]) -> ModelFolder:
     return open_folder(path)
 
 
-def _whole(path: Path) -> ModelFolder | None:
+def whole(path: Path) -> ModelFolder | None:
     with suppress(UsageError):
         return open_folder(path) if (path / MANIFEST).exists() else None
     return None

@@ -30,7 +30,7 @@ from export.errors import UsageError
 log = logging.getLogger(__name__)
 
 FOLDS = 5
-PAIRS_AT_ONCE = 1000
+PAIRS_AT_ONCE = 400
 STOCK_TEMPLATES = (DEFAULT_TEMPLATE, "This example is {}.", "The topic of this text is {}.", "This text expresses {}.")
 
 
