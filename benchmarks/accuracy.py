@@ -5,18 +5,20 @@ import logging
 from typing import Any
 
 from benchmarks.harness import arguments, report
+from benchmarks.workloads import SMALL_MODEL
 from engine import evaluate
+from engine.embedding import ENGLISH, MULTILINGUAL
 from training import study, train
 from training.studies.report import summary
 
 # These were trained on NLI alone, or on nothing labelled: the zero-shot checkpoints have seen some of the data.
 XSMALL = "cross-encoder/nli-deberta-v3-xsmall"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL = "distilbert/distilbert-base-multilingual-cased"
+DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
 
 # Other makes up half of the training split and nine tenths of the corpus. Macro-F1 is best served part of the way.
 PROTECTIONISM = {"model": XSMALL, "document_column": "doc_id", "validation": 0, "shares": "Other=0.8"}
 BASELINES = {"document_column": "doc_id", "model": XSMALL}
+SEMI = {"sizes": "450", "seeds": 3, "metric": "macro_f1"}
 STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
     "protectionism": ("protectionism", PROTECTIONISM | {"methods": "nli", "sizes": "100,500", "seeds": 3}),
     **{
@@ -30,7 +32,7 @@ STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
     "protectionism-ends": ("protectionism", PROTECTIONISM | {"methods": "zero-shot,nli", "sizes": "1000", "seeds": 1}),
     "protectionism-head": (
         "protectionism",
-        PROTECTIONISM | {"model": MINILM, "methods": "head", "sizes": "100,500,1000", "seeds": 1},
+        PROTECTIONISM | {"model": ENGLISH, "methods": "head", "sizes": "100,500,1000", "seeds": 1},
     ),
     "protectionism-baselines": (
         "protectionism",
@@ -40,20 +42,16 @@ STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
         "tribunals",
         {"methods": "bayes,svm,logistic", "sizes": "all", "seeds": 1, "model": XSMALL},
     ),
-    "tribunals-starts": (
-        "tribunals",
-        {"methods": "head", "models": f"{MINILM},{XSMALL},distilbert/distilbert-base-uncased", "sizes": "all"}
-        | {"seeds": 1, "epochs": 2, "metric": "macro_f1"},
-    ),
-    "germeval-semi": (
-        "germeval",
-        {"methods": "svm,head,adapt,mixtext,mixtext+groups", "model": MULTILINGUAL, "sizes": "450", "seeds": 3}
-        | {"metric": "macro_f1"},
-    ),
+    "germeval-semi": ("germeval", SEMI | {"methods": "svm,head,mixtext,mixtext+groups", "model": MULTILINGUAL}),
+    # No multilingual encoder of MiniLM's size has a masked-language-model head.
+    "germeval-adapt": ("germeval", SEMI | {"methods": "head,adapt", "model": DISTILBERT, "seeds": 1}),
 }
-TRAININGS: dict[str, dict[str, Any]] = {
-    "germeval": {"samples": 256},
-    "tribunals": {"model": XSMALL, "epochs": 2, "metric": "macro_f1", "validation": 0.1},
+TRIBUNALS = {"epochs": 2, "metric": "macro_f1", "validation": 0.1}
+TRAININGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "germeval": ("germeval", {"samples": 256}),
+    "tribunals-minilm": ("tribunals", TRIBUNALS | {"model": ENGLISH, "method": "head"}),
+    "tribunals-nli": ("tribunals", TRIBUNALS | {"model": XSMALL}),
+    "tribunals-zero-shot": ("tribunals", TRIBUNALS | {"model": SMALL_MODEL}),
 }
 
 
@@ -67,22 +65,30 @@ def run_study(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any
     data, settings = STUDIES[name]
     labelled, test, task = files(data, options)
     settings = {"test": test, "threads": options.threads, "overwrite": True} | settings
-    settings |= {"unlabelled": labelled} if "mixtext" in settings["methods"] else {}
+    settings |= {"unlabelled": labelled} if data == "germeval" else {}
     settings |= {"seeds": options.seeds} if options.seeds else {}
     runs = study(labelled, options.work / f"study-{name}", task, **settings)
     return {f"{row['method']}, {row['rows']}": row for row in summary(runs)}
 
 
-def run_training(data: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+def run_training(recipe: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    data, settings = TRAININGS[recipe]
     labelled, test, task = files(data, options)
-    folder, common = options.work / f"trained-{data}", {"threads": options.threads}
-    record = train(labelled, folder, task, overwrite=True, **TRAININGS[data], **common)
-    result = evaluate(test, model=folder, report=options.work / f"report-{data}.html", **common)
+    folder, common = options.work / f"trained-{recipe}", {"threads": options.threads}
+    record = train(labelled, folder, task, overwrite=True, **settings, **common)
+    result = evaluate(test, model=folder, report=options.work / f"report-{recipe}.html", **common)
     shown = ("f1", "binary_macro_f1", "harmonic_macro_f1")
     return {
         name: {key: label[key] for key in shown} | {"intervals": label["intervals"]}
         for name, label in result["labels"].items()
-    } | {"all": {"f1": result["macro_f1"], "test_rows": result["rows"], "training_seconds": record["seconds"]}}
+    } | {
+        "all": {
+            "f1": result["macro_f1"],
+            "test_rows": result["rows"],
+            "validation": record["history"][record["chosen_epoch"] - 1]["validation"],
+            "training_seconds": record["seconds"],
+        }
+    }
 
 
 def main() -> None:

@@ -162,14 +162,19 @@ def write_task(task: Task, folder: Path) -> None:
 
 def _codebook(path: Path) -> dict[str, Any]:
     """A table with one label a row, as the fields of a task file."""
-    with open_input(path, ReadOptions(), "label") as source:
-        columns = {name.strip().casefold(): name for name in source.schema.names}
-        if not {"label", "hypothesis"} <= set(columns):
-            raise UsageError(
-                f"The codebook {path} needs the columns label and hypothesis; it has {', '.join(columns)}."
-            )
-        keys = [key for key in ("label", "hypothesis", "threshold", "group") if key in columns]
-        rows = [row for batch in source.batches() for row in batch.to_pylist()]
+    try:
+        with open_input(path, ReadOptions(), "label") as source:
+            rows = [row for batch in source.batches() for row in batch.to_pylist()]
+    except UsageError as error:
+        if " --" not in str(error):
+            raise
+        # The options that its advice names belong to the input.
+        cause = str(error).rpartition(". ")[0]
+        raise UsageError(f"{cause}. Save the codebook as CSV UTF-8, or as a workbook of one sheet.") from error
+    columns = {name.strip().casefold(): name for name in source.schema.names}
+    if not {"label", "hypothesis"} <= set(columns):
+        raise UsageError(f"The codebook {path} needs the columns label and hypothesis; it has {', '.join(columns)}.")
+    keys = [key for key in ("label", "hypothesis", "threshold", "group") if key in columns]
     entries = [
         {key: "" if row[columns[key]] is None else str(row[columns[key]]).strip() for key in keys} for row in rows
     ]

@@ -106,7 +106,8 @@ class Network(torch.nn.Module):
         # Scaling after the product would overflow fp16.
         names, scale = model.names, ((3 if model.relative else 1) * model.width / model.heads) ** -0.5
         query = by_head(apply(names.query, asking) * scale)
-        key, value, bias = by_head(apply(names.key, state)), by_head(apply(names.value, state)), attention.mask
+        key, value = by_head(apply(names.key, state)), by_head(apply(names.value, state))
+        bias = attention.mask.to(query.dtype)
         if model.relative and attention.rows is not None:
             shared, rows = model.relative.shares_projections, attention.rows.expand(-1, model.heads, -1, -1)
             position_keys = by_head(apply(names.key if shared else "attention.self.pos_key_proj", attention.table))
@@ -118,7 +119,7 @@ class Network(torch.nn.Module):
         if self.training and query.is_cpu:  # there the fused operator has no gradient for a bias, and falls to fp32
             context = (query @ key.mT + bias).softmax(3) @ value
         else:
-            context = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), scale=1.0)
+            context = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
         update = apply(names.attention_out, context.transpose(1, 2).flatten(2))
         state = apply(names.attention_norm, asking + self._drop(update))
         update = apply(names.contract, _activate(apply(names.expand, state), model.activation))

@@ -103,3 +103,9 @@ def test_a_saved_task_loads_unchanged(tmp_path_factory, labels):
     folder, task = tmp_path_factory.mktemp("saved"), Task.from_labels(labels, premise='{before} "{text}"')
     write_task(task, folder)
     assert Task.load(folder / "task.yaml") == task
+
+
+def test_a_codebook_in_another_encoding_gets_advice_that_works(tmp_path):
+    (tmp_path / "codebook.csv").write_text("label,hypothesis\ncafé,It is a café.\n", encoding="cp1252")
+    with pytest.raises(UsageError, match=r"is not utf-8 text\. Save the codebook as CSV UTF-8"):
+        Task.load(tmp_path / "codebook.csv")

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 
 from engine import Classifier, Task, UsageError, export_model
 from engine.models import converted
+from export.checkpoint import Checkpoint
 
 LABELS = ["money", "sport"]
 TEXTS = ["ok", tiny.TEXTS[0], " ".join(tiny.TEXTS[:30])]
@@ -169,3 +170,10 @@ def test_no_network_gives_one_clear_message(tmp_path, spawn):
 def test_a_mistyped_folder():
     with pytest.raises(UsageError, match="neither a folder nor"):
         ours("./models/mistyped")
+
+
+def test_pinning_the_commit_that_was_fetched_converts_nothing_again(model, monkeypatch):
+    monkeypatch.setattr("engine.models.fetch", lambda name, revision: Checkpoint(model, name, revision or "first"))
+    usual, pinned, other = (converted("owner/pinned", revision) for revision in (None, "first", "second"))
+    assert usual.path == pinned.path != other.path
+    assert other.manifest.revision == "second"
