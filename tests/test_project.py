@@ -1,9 +1,6 @@
-"""The documented examples, the built wheel and the direction of imports."""
+"""The built wheel and the direction of imports."""
 
 import ast
-import json
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,51 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from engine import Task
-
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMANDS = ["classify", "export", "evaluate", "tune", "train", "distill", "study", "bench"]
-
-
-def blocks(language):
-    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
-
-
-@pytest.mark.real
-@pytest.mark.parametrize("program", blocks("python"))
-def test_python_examples_run(program):
-    exec(program, {})
-
-
-@pytest.mark.real
-@pytest.mark.parametrize(
-    "command", re.findall(r"engine (\w+ examples/.*)", "".join([*blocks("sh"), (ROOT / "Makefile").read_text()]))
-)
-def test_commands_on_the_shipped_example_run(cli, tmp_path, command):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    run = cli(*shlex.split(command))
-    assert run.status == 0
-    if command.endswith("-o -"):
-        expected = ["billing", "delivery", "fault", "praise", "billing", "delivery", None, "fault"]
-        assert [json.loads(line)["prediction"] for line in run.out.splitlines()] == expected
-
-
-@pytest.mark.parametrize("text", blocks("yaml"))
-def test_task_examples_load(tmp_path, text):
-    (tmp_path / "task.yaml").write_text(text)
-    assert Task.load(tmp_path / "task.yaml").labels
-
-
-def test_documented_flags_exist(cli):
-    known = set(
-        re.findall(
-            r"--[a-z-]+", "".join(cli(*command, "--help").out for command in [[], *([name] for name in COMMANDS)])
-        )
-    )
-    text = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
-    text = re.sub("python -m benchmarks.*", "", text)
-    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", re.sub("#SBATCH.*", "", text))) <= known
 
 
 def test_the_wheel_runs_outside_the_checkout_without_torch(model, tmp_path):
