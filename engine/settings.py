@@ -32,6 +32,9 @@ class Options:
                 object.__setattr__(self, item.name, Path(value).expanduser())
             elif isinstance(value, Path):
                 object.__setattr__(self, item.name, str(value))
+            elif isinstance(value, list | tuple | dict) and str in kinds:
+                items = [f"{key}={entry}" for key, entry in value.items()] if isinstance(value, dict) else value
+                object.__setattr__(self, item.name, ",".join(map(str, items)))
 
     def at_least(self, least: int, *names: str) -> None:
         for name in names:

@@ -47,7 +47,7 @@ def test_the_command_with_no_options_writes_runs_and_a_report(cli, model, tmp_pa
 def test_every_baseline_runs_on_every_kind_of_feature(model, tmp_path, multi_label):
     methods = [*ESTIMATORS, *(f"{name}:{features}" for name in ("bayes", "svm") for features in FEATURES)]
     task = Task.from_labels("zoo,bank,war,unused", multi_label=multi_label)
-    table = study(tiny.topics(60), tmp_path / "out", task, model=model, methods=",".join(methods), sizes="all", seeds=1)
+    table = study(tiny.topics(60), tmp_path / "out", task, model=model, methods=methods, sizes=["all"], seeds=1)
     scores = dict(zip(table["method"].to_pylist(), table["macro_f1"].to_pylist(), strict=True))
     assert set(scores) == set(methods)
     assert min(score for name, score in scores.items() if "embeddings" not in name) > 0.8
