@@ -56,6 +56,8 @@ def make_model(options: argparse.Namespace) -> None:
     )
     for part in (transformers.DebertaV2ForSequenceClassification(config), tokenizer):
         part.save_pretrained(options.work / "model")
+    saved = options.work / "model" / "tokenizer_config.json"  # Optimum's transformers 4 knows the class by its old name
+    saved.write_text(saved.read_text().replace("TokenizersBackend", "PreTrainedTokenizerFast"))
     texts = {
         name: made.corpus(20_000 * 22 // words, words=(words // 2, words * 3 // 2)) for name, words in WORDS.items()
     }
