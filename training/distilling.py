@@ -91,7 +91,8 @@ def _taught(sampler: Sampler, settings: DistillOptions) -> tuple[list[Premise], 
         raise UsageError(
             f"The sample has {len(premises)} distinct texts, and distill needs {MIN_TEXTS}, or better thousands."
         )
-    log.info(f"Labelling {len(premises):,} texts. --precision int8 and --layout shared make this part faster.")
+    advice = "" if settings.precision or settings.layout else " --precision int8 and --layout shared make this faster."
+    log.info(f"Labelling {len(premises):,} texts.{advice}")
     sampler.exact(premises)
     return premises, judge(sampler.stages, Premises(premises), Certificate(None, 1, sampler.known, {}), Meter())
 

@@ -82,6 +82,7 @@ def fit(
     schedule: Schedule,
     *,
     validate: Callable[[], float] | None = None,
+    validation_rows: int = 0,
     saved: Path | None = None,
     module: Any = None,
     keep: bool = False,
@@ -130,7 +131,7 @@ def fit(
                     state.save()
                     saved_at = time.monotonic()
             module.eval()
-            state.end_epoch(validate() if validate else None)
+            state.end_epoch(validate() if validate and validation_rows else None, validation_rows)
             figures = ", ".join(f"{name} {value:.3f}" for name, value in state.history[-1].items())
             log.info("Epoch %d of %d: %s", epoch + 1, schedule.epochs, figures)
     module.eval()

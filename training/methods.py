@@ -79,7 +79,7 @@ def learn(
 
     log.info(f"Training on {len(fitted):,} rows, with {len(held):,} for validation, on {student.device.name}.")
     file = progress_file(saved, student, options.method, identity)
-    history = fit(student, objective, schedule, validate=validate if len(held) else None, saved=file)
+    history = fit(student, objective, schedule, validate=validate, validation_rows=len(held), saved=file)
     if len(held) and task.rule_hypotheses:
         task = without_spoilt_rules(task, validate)
     elif task.rule_hypotheses:

@@ -66,7 +66,7 @@ def learn_pairs(rows: Labelled, classes: list[str], column: str, options: TrainO
 
     schedule = Schedule.of("pairs", options, student, len(fitted.sizes))
     file = progress_file(saved, student, rows.premises, strings(rows.table, column), rows.truth.tolist())
-    history = fit(student, fitted, schedule, validate=validate if len(truth) else None, saved=file)
+    history = fit(student, fitted, schedule, validate=validate, validation_rows=len(truth), saved=file)
     record = {"method": "pairs", "rows": len(fitted.sizes), "validation_rows": len(truth), "metric": metric}
     return Trained(student, None, record | record_of(student, schedule, history))
 

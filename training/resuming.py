@@ -21,8 +21,10 @@ class State:
         if path and path.exists():
             self._load(path)
 
-    def end_epoch(self, score: float | None) -> None:
-        self.history.append({"loss": self.loss} | ({} if score is None else {"validation": score}))
+    def end_epoch(self, score: float | None, rows: int) -> None:
+        """`rows` gave the validation score."""
+        validated = {} if score is None else {"validation": score, "margin": 0.5 / rows**0.5}
+        self.history.append({"loss": self.loss} | validated)
         self.loss = 0.0
         if score is not None and best_epoch(self.history) == len(self.history):
             self._best = {name: weight.detach().to("cpu", copy=True) for name, weight in self._weights.items()}
@@ -77,5 +79,11 @@ class State:
 
 
 def best_epoch(history: list[dict[str, float]]) -> int:
-    """Counted from 1. Of equals, and without validation, the last."""
-    return max(range(len(history)), key=lambda epoch: (history[epoch].get("validation", 0), epoch)) + 1
+    """Counted from 1: the last that comes within the margin, a share's largest standard error, of the highest score.
+
+    On a few dozen rows an early, half-trained epoch often leads by luck.
+    """
+    top = max(epoch.get("validation", 0) for epoch in history)
+    return max(
+        number for number, epoch in enumerate(history, 1) if epoch.get("validation", 0) + epoch.get("margin", 0) >= top
+    )

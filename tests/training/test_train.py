@@ -156,6 +156,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_a_seed_matters(model
     assert (whole["classifier.weight"] != other["classifier.weight"]).any()
 
 
+def test_an_earlier_epoch_must_lead_by_more_than_luck():
+    scores = [0.62, 0.53, 0.55]
+    chosen = [best_epoch([{"validation": score, "margin": margin} for score in scores]) for margin in (0.09, 0.02)]
+    assert chosen == [3, 1]
+
+
 def test_the_best_epoch_is_the_one_saved(model, tmp_path, monkeypatch):
     seen = []
 
