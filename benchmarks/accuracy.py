@@ -25,7 +25,7 @@ STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
         f"layout-{layout}": (
             "protectionism",
             {"model": XSMALL, "document_column": "doc_id", "methods": "nli", "layout": layout, "test": None}
-            | {"samples": 700, "sizes": "200", "seeds": 1, "epochs": 2},
+            | {"samples": 650, "sizes": "150", "seeds": 1, "epochs": 2},
         )
         for layout in ("shared", "pair")
     },

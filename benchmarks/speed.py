@@ -115,7 +115,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
         elif scores[contender].shape == scores[best_peer].shape:
             results[contender]["same_label"] = np.mean(scores[contender].argmax(1) == scores[best_peer].argmax(1))
             results[contender]["max_score_difference"] = np.abs(scores[contender] - scores[best_peer]).max()
-        if contender in AGREEMENTS:
+        if contender in AGREEMENTS and rounds[-1]["certificate"]["certified"]:
             results[contender] |= fixed_cost(rounds[-1], median(rates[contender]), median(rates["fp32"]))
     return results
 
@@ -130,7 +130,7 @@ def held_out_quality(name: str, chosen: np.ndarray, options: argparse.Namespace)
 
 def fixed_cost(run: dict[str, Any], rate: float, exact_rate: float) -> dict[str, Any]:
     """A first night: the drafts and the fit as timed, plus the samples' exact scores at this run's fp32 rate."""
-    rows = FIT_ROWS + run["certificate"].get("sample_rows", 0)
+    rows = FIT_ROWS + run["certificate"]["sample_rows"]
     return {
         "fixed_seconds": run["drafting_seconds"] + rows / exact_rate,
         "pays_from_rows": rows + run["drafting_seconds"] / (1 / exact_rate - 1 / rate),

@@ -17,6 +17,8 @@ from engine.task import Task
 TOLERANCES = 0.4 * 0.84 ** np.arange(54)
 AIM = 0.6  # of the allowed disagreement; the rest is the margin that certifying needs
 STRICTER, LOOSER = 7, 7  # rungs of the ladder on either side of the tolerance aimed at
+# Further rungs below those. A lucky fit aims too high, and if the first rung fails the whole input is scored exactly.
+SAFETY = np.array([1 / 3, 1 / 12])
 RARE_ROWS = 5
 CARE = 0.2  # a label's doubts count in proportion to its rarity to this power, which evens out recall
 
@@ -63,9 +65,8 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
                 break
         aimed.append((cost, index, cascade, features))
     _, index, best, features = min(aimed, key=lambda item: item[0])
-    rungs = [
-        replace(best, tolerance=tolerance) for tolerance in TOLERANCES[max(index - LOOSER, 0) : index + STRICTER + 1]
-    ]
+    near = TOLERANCES[max(index - LOOSER, 0) : index + STRICTER + 1]
+    rungs = [replace(best, tolerance=tolerance) for tolerance in (*near, *near[-1] * SAFETY)]
     return [Rung(cascade, replay(cascade, features)[0]) for cascade in reversed(rungs)]
 
 
