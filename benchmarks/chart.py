@@ -11,10 +11,10 @@ from benchmarks.speed import OTHERS, PEERS
 # Each point's title, and where that stands, in points from it.
 POINTS = {
     "pipeline": ("pipeline", (-4, -26)),
-    "optimum": ("Optimum", (-2, 7)),
-    "pipeline-bf16": ("pipeline in bf16", (14, -26)),
+    "optimum": ("Optimum", (-10, 7)),
+    "pipeline-bf16": ("pipeline, bf16", (4, -26)),
     "setfit": ("SetFit", (0, 7)),
-    "fp32": ("exact", (0, 7)),
+    "fp32": ("exact", (4, 7)),
     "int8": ("int8", (-4, -26)),
     "shared+int8": ("shared layout + int8", (0, -26)),
     "agreement-0.99": ("agreement 0.99", (0, 7)),
