@@ -1,7 +1,7 @@
 """A task and a model, applied to a stream of rows."""
 
 import json
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # SciPy loads only under --agreement
     from engine.agreement.certify import Certificate
 
 CHUNK_SECONDS = 25  # at the device's nominal speed
+
+_version = cache(version)  # it parses the package's metadata, which would double the overhead of a small call
 
 
 class Labeller:
@@ -80,7 +82,7 @@ class Labeller:
     def output_schema(self, schema: pa.Schema, record: dict[str, Any]) -> pa.Schema:
         metadata = {
             **(schema.metadata or {}),
-            METADATA_KEY: json.dumps({"version": version("nli-engine"), **record}),
+            METADATA_KEY: json.dumps({"version": _version("nli-engine"), **record}),
         }
         return pa.schema([*schema, *self.result_schema], metadata)
 
