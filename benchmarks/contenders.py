@@ -98,6 +98,7 @@ def certified(model: str, hypotheses: list[str], threads: int, agreement: float,
     import pyarrow as pa
 
     from engine import Task
+    from engine.agreement.bounds import sample_rows
     from engine.agreement.certify import certify
     from engine.agreement.sample import Sampler
     from engine.chunks import cut
@@ -117,13 +118,16 @@ def certified(model: str, hypotheses: list[str], threads: int, agreement: float,
         labeller = Labeller(task, settings)
         renderer, pace, _ = labeller.renderer(table.schema), labeller.pace(), labeller.stages.identity()
         sampler = Sampler(labeller.stages, Source.of(table), renderer, pace, Journal(), Tally(task))
-        sampler.texts = sample["corpus_rows"]  # so that the samples are as large as a run on the whole corpus draws
+        # It must count enough texts to repay its samples, but the more it counts, the fewer of these rows it draws.
+        sampler.texts = min(sample["corpus_rows"], 4 * len(table))
         sampler.known = {
             Premise(text).key(): logits
             for text, logits in zip(sample["texts"], np.load(sample["reference"]), strict=False)
         }
         started = time.perf_counter()
         certificate = certify(sampler, settings)
+    usual = sample_rows(agreement, sample["corpus_rows"])
+    assert certificate.summary.get("sample_rows", usual) == usual, "a run on the whole corpus draws another sample size"
     sampler.known.clear()
     NOTES.update(drafting_seconds=time.perf_counter() - started, certificate=certificate.summary)
     schema = labeller.output_schema(table.schema, {})
