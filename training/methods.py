@@ -84,8 +84,9 @@ def learn(
         task = without_spoilt_rules(task, validate)
     elif task.rule_hypotheses:
         log.warning("Training also moves the hypotheses of rules, and no validation rows could check them. Evaluate.")
-    if len(held) and task.multi_label:
-        task = retuned(task, scores_on(student, task, held.premises), held.truth, metric)
+    if task.multi_label:
+        scores = scores_on(student, task, held.premises) if len(held) else np.zeros(held.truth.shape)
+        task = retuned(task, fitted.truth.any(0), scores, held.truth, metric)
     record = {"method": options.method, "rows": len(fitted), "validation_rows": len(held), "metric": metric}
     return Trained(student, task, record | {"shares": options.shares} | record_of(student, schedule, history))
 

@@ -7,12 +7,13 @@ from scipy import ndimage, special
 
 from engine.evaluation.metrics import Counts, by_label
 from engine.settings import Metric
-from engine.task import Task
+from engine.task import DEFAULT_THRESHOLD, Task
 
 # Even steps in the logit, because a confident model's scores crowd at both ends.
 STEP = 0.1
 GRID = np.array([float(f"{value:.5f}") for value in special.expit(np.arange(-9, 9.01, STEP))])
 MIN_ROWS = 4  # of yes and of no, below which a label keeps its threshold
+HALF_TRUSTED_ROWS = 40
 
 
 def best_threshold(scores: np.ndarray, truth: np.ndarray, metric: Metric, current: float) -> tuple[float, float]:
@@ -38,12 +39,17 @@ def with_rules(scores: np.ndarray, chosen: np.ndarray, ruled: np.ndarray) -> np.
     return np.where(ruled, np.where(chosen, np.inf, -np.inf), scores)
 
 
-def retuned(task: Task, scores: np.ndarray, truth: np.ndarray, metric: Metric) -> Task:
-    """`scores` and `truth` are [rows, labels]. A single-label task has no thresholds."""
-    if not task.multi_label:
-        return task
-    labels = (
-        replace(label, threshold=best_threshold(scores[:, index], truth[:, index], metric, current)[0])
-        for index, (label, current) in enumerate(zip(task.labels, task.thresholds, strict=True))
-    )
+def retuned(task: Task, trained: np.ndarray, scores: np.ndarray, truth: np.ndarray, metric: Metric) -> Task:
+    """New thresholds for the labels marked in `trained`, from validation rows: `scores` and `truth`, [rows, labels].
+
+    Training fits a label's scores to the default threshold, whatever suited them before. The best threshold of a few
+    rows is often worse than that, so it is followed only part of the way.
+    """
+    labels, trust = list(task.labels), len(truth) / (len(truth) + HALF_TRUSTED_ROWS)
+    for index in np.flatnonzero(trained):
+        best = DEFAULT_THRESHOLD
+        if len(truth):
+            best, _ = best_threshold(scores[:, index], truth[:, index], metric, best)
+        logit = np.average(special.logit([best, DEFAULT_THRESHOLD]), weights=[trust, 1 - trust])
+        labels[index] = replace(labels[index], threshold=round(float(special.expit(logit)), 5))
     return replace(task, labels=tuple(labels))

@@ -103,6 +103,12 @@ def test_multi_label_with_context_and_rules(start, tmp_path, monkeypatch, method
     assert "It is a joke." not in trained_on
 
 
+def test_a_zero_shot_threshold_outlives_training_only_for_a_label_without_rows(start, tmp_path):
+    task = Task(tuple(Label(name, f"About {name}.", threshold=0.01) for name in TASK.names), multi_label=True)
+    train(flags(tiny.topics(16, names=["zoo", "bank"])), tmp_path / "model", task, model=start, epochs=1)
+    assert Task.load(tmp_path / "model" / "task.yaml").thresholds == [0.5, 0.5, 0.01]
+
+
 def test_cost_does_not_grow_with_the_labels_and_the_prefix_is_kept(start, tmp_path, monkeypatch):
     names, read, counts = tiny.WORDS[50:80], Student.read, set()
     monkeypatch.setattr(Student, "read", lambda self, *call: counts.update(call[2].sum(1)) or read(self, *call))

@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 from engine import Task
 from engine.evaluation.metrics import Counts, by_label, measure, overall
-from engine.evaluation.thresholds import best_threshold
+from engine.evaluation.thresholds import best_threshold, retuned
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -73,3 +73,12 @@ def test_a_threshold_lands_in_the_gap_and_stays_without_examples():
     scores = np.concatenate([np.linspace(0.001, 0.01, 40), np.linspace(0.05, 0.2, 10)])
     assert 0.01 < best_threshold(scores, scores > 0.02, "macro_f1", 0.5)[0] <= 0.05
     assert best_threshold(scores, scores > 0.19, "macro_f1", 0.5)[0] == 0.5
+
+
+def test_more_validation_rows_move_a_trained_threshold_further():
+    scores = np.concatenate([np.linspace(0.001, 0.01, 20), np.linspace(0.05, 0.2, 10)])[:, None]
+    few, many = (
+        retuned(Task.from_labels("zoo"), np.array([True]), some, some > 0.02, "macro_f1").thresholds[0]
+        for some in (scores, np.tile(scores, (100, 1)))
+    )
+    assert 0.01 < many <= 0.05 < few < 0.5
