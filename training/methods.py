@@ -86,7 +86,7 @@ def learn(
         log.warning("Training also moves the hypotheses of rules, and no validation rows could check them. Evaluate.")
     if task.multi_label:
         scores = scores_on(student, task, held.premises) if len(held) else np.zeros(held.truth.shape)
-        task = retuned(task, fitted.truth.any(0), scores, held.truth, metric)
+        task = retuned(task, fitted.truth.sum(0) > 0, scores, held.truth, metric)
     record = {"method": options.method, "rows": len(fitted), "validation_rows": len(held), "metric": metric}
     return Trained(student, task, record | {"shares": options.shares} | record_of(student, schedule, history))
 
