@@ -52,6 +52,7 @@ TRAININGS: dict[str, tuple[str, dict[str, Any]]] = {
     "tribunals-minilm": ("tribunals", TRIBUNALS | {"model": ENGLISH, "method": "head"}),
     "tribunals-nli": ("tribunals", TRIBUNALS | {"model": XSMALL}),
     "tribunals-zero-shot": ("tribunals", TRIBUNALS | {"model": SMALL_MODEL}),
+    "tribunals-base": ("tribunals", TRIBUNALS | {"epochs": 3}),
 }
 
 
