@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.harness import arguments, report
 from benchmarks.workloads import SMALL_MODEL
-from engine import evaluate
+from engine import Task, evaluate
 from engine.embedding import ENGLISH, MULTILINGUAL
 from training import study, train
 from training.studies.report import summary
@@ -17,6 +17,12 @@ DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
 
 # Other makes up half of the training split and nine tenths of the corpus. Macro-F1 is best served part of the way.
 PROTECTIONISM = {"model": XSMALL, "document_column": "doc_id", "validation": 0, "shares": "Other=0.8"}
+# The best of three wordings for the untrained model, on 400 training rows.
+REWORDED = {
+    "Protectionism: Positive": "The quote is about protecting domestic markets with tariffs.",
+    "Protectionism: Negative": "The quote is about free trade.",
+    "Other": "The quote is not about trade.",
+}
 BASELINES = {"document_column": "doc_id", "model": XSMALL}
 SEMI = {"sizes": "450", "seeds": 3, "metric": "macro_f1"}
 STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -30,6 +36,7 @@ STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
         for layout in ("shared", "pair")
     },
     "protectionism-ends": ("protectionism", PROTECTIONISM | {"methods": "zero-shot,nli", "sizes": "1000", "seeds": 1}),
+    "protectionism-reworded": ("protectionism", PROTECTIONISM | {"methods": "zero-shot", "hypotheses": REWORDED}),
     "protectionism-head": (
         "protectionism",
         PROTECTIONISM | {"model": ENGLISH, "methods": "head", "sizes": "100,500,1000", "seeds": 1},
@@ -64,10 +71,13 @@ def files(data: str, options: argparse.Namespace) -> tuple[str, str, str]:
 
 def run_study(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     data, settings = STUDIES[name]
-    labelled, test, task = files(data, options)
+    labelled, test, path = files(data, options)
     settings = {"test": test, "threads": options.threads, "overwrite": True} | settings
     settings |= {"unlabelled": labelled} if data == "germeval" else {}
     settings |= {"seeds": options.seeds} if options.seeds else {}
+    task = Task.load(path)
+    if hypotheses := settings.pop("hypotheses", None):
+        task = Task.from_labels(hypotheses, premise=task.premise)
     runs = study(labelled, options.work / f"study-{name}", task, **settings)
     return {f"{row['method']}, {row['rows']}": row for row in summary(runs)}
 
