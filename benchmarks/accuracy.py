@@ -51,7 +51,7 @@ STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "germeval-semi": ("germeval", SEMI | {"methods": "svm,head,mixtext,mixtext+groups", "model": MULTILINGUAL}),
     # No multilingual encoder of MiniLM's size has a masked-language-model head.
-    "germeval-adapt": ("germeval", SEMI | {"methods": "head,adapt", "model": DISTILBERT, "seeds": 1}),
+    "germeval-adapt": ("germeval", SEMI | {"methods": "head,adapt", "model": DISTILBERT}),
 }
 TRIBUNALS = {"epochs": 2, "metric": "macro_f1", "validation": 0.1}
 TRAININGS: dict[str, tuple[str, dict[str, Any]]] = {
