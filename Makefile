@@ -15,6 +15,7 @@ test: $(DEV_VENV)/.installed
 lint: $(DEV_VENV)/.installed
 	$(DEV_VENV)/bin/ruff check .
 	$(DEV_VENV)/bin/ruff format --check .
+	$(DEV_VENV)/bin/lint-imports --no-cache
 	$(DEV_VENV)/bin/mypy
 
 $(VENV)/.installed: pyproject.toml

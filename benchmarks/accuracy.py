@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.harness import arguments, report
 from benchmarks.workloads import SMALL_MODEL
 from engine import Task, evaluate
-from engine.embedding import ENGLISH, MULTILINGUAL
+from engine.model.embedder import ENGLISH, MULTILINGUAL
 from training import study, train
 from training.studies.report import summary
 

@@ -98,44 +98,40 @@ def certified(model: str, hypotheses: list[str], threads: int, agreement: float,
     import pyarrow as pa
 
     from engine import Task
-    from engine.agreement.bounds import sample_rows
-    from engine.agreement.certify import certify
-    from engine.agreement.sample import Sampler
-    from engine.chunks import cut
-    from engine.journal import Journal
-    from engine.labeller import Labeller
-    from engine.premises import Premise
-    from engine.reading.source import Source
+    from engine.io import Journal, Source
+    from engine.predict import Job
+    from engine.predict.agreement import SampleScorer, certify
+    from engine.predict.agreement.bounds import sample_size
+    from engine.run import Run
+    from engine.runtime import Meter
     from engine.settings import Settings
-    from engine.streaming import label
-    from engine.tally import Tally
+    from engine.text import Corpus, Premise, Renderer
 
     task, table = Task.from_labels(hypotheses, "{}"), pa.table({"text": sample["texts"]})
     with tempfile.TemporaryDirectory() as plans:
         settings = Settings(
             model=model, threads=threads, device="cpu", long_text="truncate", agreement=agreement, plan=plans
         )
-        labeller = Labeller(task, settings)
-        renderer, pace, _ = labeller.renderer(table.schema), labeller.pace(), labeller.stages.identity()
-        sampler = Sampler(labeller.stages, Source.of(table), renderer, pace, Journal(), Tally(task))
+        job, corpus = Job(task, settings), Corpus(Source.of(table), Renderer(table.schema, None, None))
+        job.stages.identity()  # loads every stage before the clock starts
         # It must count enough texts to repay its samples, but the more it counts, the fewer of these rows it draws.
-        sampler.texts = min(sample["corpus_rows"], 4 * len(table))
+        vars(corpus)["survey"] = min(sample["corpus_rows"], 4 * len(table)), corpus.survey[1]
+        sampler = SampleScorer(job.stages, Journal(), Meter())
         sampler.known = {
             Premise(text).key(): logits
             for text, logits in zip(sample["texts"], np.load(sample["reference"]), strict=False)
         }
         started = time.perf_counter()
-        certificate = certify(sampler, settings)
-    usual = sample_rows(agreement, sample["corpus_rows"])
+        certificate = certify(sampler, corpus, settings)
+    usual = sample_size(agreement, sample["corpus_rows"])
     assert certificate.summary.get("sample_rows", usual) == usual, "a run on the whole corpus draws another sample size"
     sampler.known.clear()
     NOTES.update(drafting_seconds=time.perf_counter() - started, certificate=certificate.summary)
-    schema = labeller.output_schema(table.schema, {})
+    job.certify = lambda *_: certificate
 
     def score(texts: list[str], _: int) -> list[list[float]]:
-        chunks = cut(pa.table({"text": texts}).to_batches(), renderer, pace.scaled(certificate.cost))
-        batches = label(chunks, lambda chunk, meter: labeller.results(chunk, meter, certificate), schema, Tally(task))
-        return [[value or 0 for value in row.values()] for batch in batches for row in batch["scores"].to_pylist()]
+        results = Run([job], Source.of(pa.table({"text": texts})), Journal()).table()
+        return [[value or 0 for value in row.values()] for row in results["scores"].to_pylist()]
 
     return score
 

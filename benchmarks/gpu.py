@@ -99,11 +99,11 @@ def time_training(options: argparse.Namespace) -> dict[str, dict[str, float]]:
 
     from benchmarks.training_speed import measure
     from engine import Task
-    from training.settings import TrainOptions
+    from engine.settings import Settings
 
     task, count = Task.from_labels("zoo,bank,war"), 48 if options.rehearse else 480
     table = pa.table({"text": tiny().corpus(count, words=(40, 110)), "label": task.names * (count // 3)})
-    settings = TrainOptions(model=options.work / "model", device=options.device)
+    settings = Settings(model=options.work / "model", device=options.device)
     return {f"training, {name}": row for name, row in measure(table, task, settings, count, 2).items()}
 
 

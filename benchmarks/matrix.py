@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import arguments, report, timed
 from benchmarks.workloads import SMALL_MODEL
-from engine.embedding import ENGLISH
+from engine.model.embedder import ENGLISH
 
 SMALL, TWO = f"--model {SMALL_MODEL}", "--labels economy,health"
 TOPICS = f"{SMALL} --task TASKS/speeches.yaml"

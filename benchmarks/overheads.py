@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from benchmarks.harness import arguments, report, timed
 from benchmarks.workloads import WORKLOADS, representative
 from engine import Classifier
-from engine.settings import DEFAULT_MODEL
-from export.builder import Builder
-from export.session import Feed, Session, onnxruntime
+from engine.settings.groups import DEFAULT_MODEL
+from export.graph.builder import Builder
+from export.session import Feed, Session, onnxruntime  # keep
 
 PIPELINE_SCRIPT = """
 import sys, pyarrow.parquet as pq, torch, transformers, yaml

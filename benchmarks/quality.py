@@ -14,12 +14,12 @@ from sklearn.metrics import f1_score
 from benchmarks.harness import arguments, reference_path, report
 from benchmarks.workloads import WORKLOADS, Workload
 from engine import export_model
-from engine.logits import unscored
-from engine.models import load_scorer
-from engine.premises import Premise
-from engine.runner import Meter
-from engine.scoring import Premises
-from engine.settings import Settings
+from engine.model.loading import load_scorer
+from engine.model.logits import unscored
+from engine.runtime.runner import Meter
+from engine.settings.groups import Settings
+from engine.text.arranger import Premises
+from engine.text.premises import Premise
 
 VARIANTS = {
     "int8": {"precision": "int8"},

@@ -17,8 +17,8 @@ from pyarrow import csv
 from benchmarks.harness import arguments, report, timed
 from benchmarks.workloads import SMALL_MODEL, WORKLOADS
 from engine import Classifier
-from engine.chunks import Chunk
-from engine.journal import SavedJournal
+from engine.io.journal import SavedJournal
+from engine.text.corpus import Texts
 
 
 def tiny_model(folder: Path) -> Path:
@@ -79,7 +79,7 @@ def throughput(model: Path, options: argparse.Namespace) -> dict[str, dict[str, 
         return patch.object(owner, name, wrapper)
 
     plain, caching = (Classifier(task, model=model, threads=options.threads, cache=folder) for folder in (None, cache))
-    with clocked(SavedJournal, "_query"), clocked(SavedJournal, "__init__"), clocked(Chunk, "digest"):
+    with clocked(SavedJournal, "_query"), clocked(SavedJournal, "__init__"), clocked(Texts, "digest"):
         whole = seconds(plain)
     seconds(caching)
     cached = median(seconds(caching) for _ in range(options.rounds))

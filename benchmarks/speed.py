@@ -14,8 +14,8 @@ from sklearn.metrics import f1_score
 
 from benchmarks.harness import arguments, reference_path, report
 from benchmarks.workloads import WORKLOADS, representative
-from engine.agreement.certify import FIT_ROWS
-from engine.embedding import ENGLISH
+from engine.model.embedder import ENGLISH
+from engine.predict.agreement.certifying import FIT_ROWS
 
 OURS = {"fp32": {}, "int8": {"precision": "int8"}, "shared+int8": {"precision": "int8", "layout": "shared"}}
 AGREEMENTS = {f"agreement-{level:.2f}": level for level in (0.9, 0.95, 0.99)}  # these need fp32 beside them

@@ -13,31 +13,33 @@ import transformers
 from benchmarks.accuracy import XSMALL
 from benchmarks.harness import arguments, report
 from engine import Task
-from engine.evaluation.labelled import Labelled, labelled_rows
-from engine.scoring import Premises
-from training.loop import Schedule, fit
-from training.objectives import Entailing, Examples
-from training.runtime import half_type
-from training.settings import TrainOptions
-from training.student import Student
+from engine.analysis.known.labelled import Labelled
+from engine.analysis.known.loading import load_labelled
+from engine.settings.groups import LabelOptions, Settings
+from engine.text.arranger import Premises
+from training.learning.loop import Schedule, fit
+from training.learning.objectives import Entailing, Examples
+from training.model.runtime import half_type
+from training.model.starting import new_student
+from training.settings import LearningOptions
 
 TEXTS_A_STEP = 16
 TEXTS_A_ROUND = 96
 
 
-def ours(rows: Labelled, task: Task, options: TrainOptions) -> float:
+def ours(rows: Labelled, task: Task, options: Settings) -> float:
     """Seconds for one epoch, tokenizing included and loading not."""
-    student = Student(options)
+    student = new_student(options)
     started = time.perf_counter()
     student.lay_out(options.layout, task.hypotheses)
     objective = Entailing(
-        student, Examples(Premises(rows.premises), rows.truth, False), task.hypotheses, options.wrong_labels
+        student, Examples(Premises(rows.premises), rows.truth, False), task.hypotheses, LearningOptions().wrong_labels
     )
     fit(student, objective, Schedule(1, TEXTS_A_STEP, 2e-5, 0))
     return time.perf_counter() - started
 
 
-def trainer(rows: Labelled, task: Task, options: TrainOptions) -> float:
+def trainer(rows: Labelled, task: Task, options: Settings) -> float:
     """Each text gives an entailed pair, and a not-entailed one with another label's hypothesis."""
     model = transformers.AutoModelForSequenceClassification.from_pretrained(options.model, dtype=torch.float32)
     tokenizer, labels = transformers.AutoTokenizer.from_pretrained(options.model), model.config.label2id
@@ -64,8 +66,8 @@ def trainer(rows: Labelled, task: Task, options: TrainOptions) -> float:
     return time.perf_counter() - started
 
 
-def measure(table: pa.Table, task: Task, options: TrainOptions, texts: int, rounds: int) -> dict[str, dict[str, float]]:
-    rows, rates = labelled_rows(table, task, options), {"ours": [], "trainer": []}
+def measure(table: pa.Table, task: Task, options: Settings, texts: int, rounds: int) -> dict[str, dict[str, float]]:
+    rows, rates = load_labelled(table, task, LabelOptions(), options), {"ours": [], "trainer": []}
     for seed in range(rounds):
         for contender in (ours, trainer):
             rates[contender.__name__].append(texts / contender(rows.sample(texts, seed), task, options))
@@ -79,7 +81,7 @@ def main() -> None:
     options = arguments(__doc__).parse_args()
     table = pq.read_table(options.folder / "data" / "protectionism_train.parquet")
     task = Task.load(options.folder / "tasks" / "protectionism.yaml")
-    settings = TrainOptions(model=XSMALL, device="cpu", threads=options.threads)
+    settings = Settings(model=XSMALL, device="cpu", threads=options.threads)
     report("training-speed", measure(table, task, settings, TEXTS_A_ROUND, options.rounds), options.work)
 
 

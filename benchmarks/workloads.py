@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from engine import Task
-from engine.settings import DEFAULT_MODEL
+from engine.settings.groups import DEFAULT_MODEL
 
 SMALL_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
 

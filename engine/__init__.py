@@ -1,4 +1,4 @@
-"""Zero-shot classification of large corpora with NLI models."""
+"""Zero-shot classification of large corpora with NLI models. docs/architecture.md shows the packages."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,41 +6,19 @@ from typing import TYPE_CHECKING, Any
 from export.errors import UsageError
 
 if TYPE_CHECKING:
-    from engine.benching import bench, compare
+    from engine.analysis import bench, compare, evaluate, tune
     from engine.classifier import Classifier
-    from engine.evaluation.evaluate import evaluate
-    from engine.evaluation.tune import tune
-    from engine.exporting import export_model
+    from engine.model import export_model
     from engine.task import Label, Rule, Task
     from engine.zero_shot import pipeline
 
-__all__ = [
-    "Classifier",
-    "Label",
-    "Rule",
-    "Task",
-    "UsageError",
-    "bench",
-    "compare",
-    "evaluate",
-    "export_model",
-    "pipeline",
-    "tune",
-]
-
 # Imported on first use, so that `engine --help` loads neither Arrow nor ONNX Runtime.
 _HOMES = {
-    "Classifier": "classifier",
-    "Label": "task",
-    "Rule": "task",
-    "Task": "task",
-    "bench": "benching",
-    "compare": "benching",
-    "evaluate": "evaluation.evaluate",
-    "export_model": "exporting",
-    "tune": "evaluation.tune",
-    "pipeline": "zero_shot",
+    **dict.fromkeys(["bench", "compare", "evaluate", "tune"], "analysis"),
+    **dict.fromkeys(["Label", "Rule", "Task"], "task"),
+    **{"Classifier": "classifier", "export_model": "model", "pipeline": "zero_shot"},
 }
+__all__ = ["UsageError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from engine.classifier import as_table, classify_table
-from engine.labeller import Labeller
-from engine.models import load_scorer
+from engine.io import Journal, Source, as_table
+from engine.model import load_scorer
+from engine.predict import Job
+from engine.run import Run
 from engine.settings import Settings
 from engine.task import Task
 from export.errors import UsageError
@@ -22,7 +23,8 @@ class ZeroShotPipeline:
         """For each text, {"sequence", "labels", "scores"} with the best label first."""
         labels = {} if candidate_labels is None else {"candidate_labels": candidate_labels}
         task = _task(**self._defaults | labels | call)
-        rows = classify_table(Labeller(task, self._settings, self._scorer), as_table(sequences, "text")).to_pylist()
+        job = Job(task, self._settings, lambda _: self._scorer)
+        rows = Run([job], Source.of(as_table(sequences, "text")), Journal()).table().to_pylist()
         results = []
         for index, row in enumerate(rows):
             if row["scores"] is None:
@@ -43,7 +45,7 @@ def pipeline(
         device = "cpu" if device < 0 else f"cuda:{device}"
     call = ("candidate_labels", "hypothesis_template", "multi_label", "batch_size")
     defaults = {name: options.pop(name) for name in call if name in options}
-    return ZeroShotPipeline(Settings(model=model, device=str(device or "auto"), **options), defaults)
+    return ZeroShotPipeline(Settings.parse(options | {"model": model, "device": str(device or "auto")}), defaults)
 
 
 def _task(

@@ -2,15 +2,25 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from export.errors import UsageError
-from export.folder import GRAPH, MANIFEST, TOKENIZER
-from export.weights import weight_files
+from export.folder import (
+    GRAPH,
+    MANIFEST,
+    OTHER_TOKENIZERS,
+    TOKENIZER,
+    Manifest,
+    has_checkpoint,
+    is_runnable,
+    open_folder,
+    read_manifest,
+)
+from export.graph.weights import weight_files
 
 USUAL_FILES = ["config.json", "tokenizer_config.json", TOKENIZER, "model.safetensors*", "model-*.safetensors"]
 OTHER_WEIGHTS = ["pytorch_model*.bin*", f"{GRAPH}*", MANIFEST]
-OTHER_TOKENIZERS = ["*.model", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,10 @@ class Checkpoint:
     path: Path
     source: str
     revision: str | None = None
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return read_manifest(self.path, self.source, self.revision)
 
 
 def fetch(model: str, revision: str | None) -> Checkpoint:
@@ -49,3 +63,13 @@ def _download(model: str, revision: str | None, files: list[str]) -> Path:
             f"There is no folder {model}, and it could not be downloaded ({str(error).strip().partition(chr(10))[0]}). "
             "Check the spelling and the network, or copy in a folder made by `engine export`."
         ) from error
+
+
+def open_checkpoint(model: str, revision: str | None) -> Checkpoint:
+    found = fetch(model, revision)
+    if is_runnable(found.path) and not has_checkpoint(found.path):
+        source = open_folder(found.path).manifest.source
+        raise UsageError(
+            f"{model} holds an ONNX graph, and torch needs a checkpoint. Name the one it came from: {source}."
+        )
+    return found

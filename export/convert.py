@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from export import through_torch
-from export.architectures import describe
+from export import through_torch  # keep
 from export.checkpoint import Checkpoint
-from export.encoder import write_graph
-from export.folder import GRAPH, TOKENIZER, ModelFolder, no_head, read_json, read_manifest, require_head
-from export.weights import Weights, weight_files
+from export.folder import GRAPH, TOKENIZER, ModelFolder, no_head, read_json, require_head
+from export.graph.architectures import describe
+from export.graph.encoder import write_graph
+from export.graph.weights import Weights, weight_files
 
 
 def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds: bool = False) -> ModelFolder:
@@ -26,9 +26,7 @@ def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds:
             through_torch.save_again(checkpoint, Path(modern))
             return convert(replace(checkpoint, path=Path(modern)), target, half=half, embeds=embeds)
 
-    manifest = replace(
-        read_manifest(path, checkpoint.source, checkpoint.revision), precision="fp16" if half else "fp32"
-    )
+    manifest = replace(checkpoint.manifest, precision="fp16" if half else "fp32")
     if model is None:
         through_torch.trace(checkpoint, target, half=half)
         return ModelFolder(target, manifest)

@@ -2,16 +2,15 @@
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from export.architectures import describe
 from export.errors import UsageError
-from export.weights import weight_files
+from export.graph.architectures import describe
+from export.graph.weights import weight_files
 
 FORMAT = 1
 MANIFEST = "engine-model.json"
@@ -20,8 +19,11 @@ GRAPH_WEIGHTS = "model.onnx.data"
 TOKENIZER = "tokenizer.json"
 TASK = "task.yaml"
 EMBEDDER = "embedder"
-# Left behind by the model that a folder held before, these would be taken for the new one's.
-OWN_FILES = (MANIFEST, GRAPH_WEIGHTS, "model.safetensors", "config.json", "training.json")
+RECORD = "training.json"
+CARD = "README.md"
+OTHER_TOKENIZERS = ["*.model", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"]
+OWN_FILES = [MANIFEST, f"{GRAPH}*", "tokenizer*.json", TASK, EMBEDDER]
+TRAINED_FILES = [RECORD, CARD, "config.json", "model*.safetensors*", *OTHER_TOKENIZERS]
 TRAINING = "nli_engine"  # the key in a checkpoint's config.json under which training leaves fields of the manifest
 
 TRAINED_FIELDS = ("layout", "prefix", "head", "trained_on", "entailment_label", "contradiction_label")
@@ -86,9 +88,6 @@ class ModelFolder:
         manifest = replace(self.manifest, fingerprint=_fingerprint(files), files=sizes)
         text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2)
         (self.path / MANIFEST).write_text(text + "\n", encoding="utf-8")
-        for path in (*files, self.path / MANIFEST):
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
         return ModelFolder(self.path, manifest)
 
 
@@ -100,6 +99,12 @@ def is_runnable(path: Path) -> bool:
 def has_checkpoint(path: Path) -> bool:
     """Whether a model folder also holds the weights that it was made from, as a trained one does."""
     return (path / "config.json").exists() and bool(weight_files(path))
+
+
+def users_files(path: Path) -> list[Path]:
+    """What the user keeps in a model folder, beside all that we wrote."""
+    ours = OWN_FILES + TRAINED_FILES * has_checkpoint(path)
+    return [item for item in path.glob("*") if not any(map(item.match, ours))]
 
 
 def open_folder(path: Path) -> ModelFolder:

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import re
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+from export.atomic import replacing
 from export.errors import UsageError
 from export.folder import FORMAT, MANIFEST, ModelFolder, open_folder
 
@@ -51,15 +51,9 @@ def cached(path: Path, build: Callable[[Path], ModelFolder]) -> ModelFolder:
     with held:
         if found := whole(path):  # another run built it while we waited
             return found
-        partial = path.with_name(f"{path.name}.partial")
-        for leftover in (path, partial):
-            shutil.rmtree(leftover, ignore_errors=True)
-        partial.mkdir()
-        try:
+        with replacing(path, path.with_name(f"{path.name}.partial")) as partial:
+            partial.mkdir()
             build(partial).seal()
-            partial.rename(path)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
     return open_folder(path)
 
 

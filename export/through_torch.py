@@ -9,7 +9,7 @@ import onnx
 
 from export.checkpoint import Checkpoint
 from export.errors import UsageError
-from export.folder import GRAPH, GRAPH_WEIGHTS, TOKENIZER, no_head
+from export.folder import GRAPH, GRAPH_WEIGHTS, TOKENIZER
 
 
 def save_again(checkpoint: Checkpoint, target: Path) -> None:
@@ -66,28 +66,12 @@ def trace(checkpoint: Checkpoint, target: Path, *, half: bool) -> None:
 def _load(checkpoint: Checkpoint) -> tuple[Any, Any]:
     try:
         import onnxscript  # noqa: F401
-        import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        from export.pretrained import load_classifier, load_tokenizer
     except ImportError as error:
         raise UsageError(
             f"{checkpoint.source} needs torch to be converted: without it we read DeBERTa-v2/v3, BERT, DistilBERT, "
             "RoBERTa and XLM-R checkpoints that have model.safetensors and tokenizer.json. "
             'Install the `train` extra: pip install ".[train]".'
         ) from error
-    try:
-        model, loading = AutoModelForSequenceClassification.from_pretrained(
-            checkpoint.path,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.path, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot load {checkpoint.source}: {str(error).strip().partition(chr(10))[0]}") from error
-    if loading["missing_keys"]:
-        raise no_head(checkpoint.source, f"its weights lack {min(loading['missing_keys'])}")
-    # Given no vocabulary file, transformers makes up an empty tokenizer.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
-        raise UsageError(f"{checkpoint.source} has no tokenizer files. Save its tokenizer into the same folder.")
-    return model.eval(), tokenizer
+    return load_classifier(checkpoint, attn_implementation="eager").eval(), load_tokenizer(checkpoint)

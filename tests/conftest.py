@@ -29,7 +29,7 @@ def tiny_embedder(tmp_path_factory):
     """Stands in for the published embedding model, so that most tests need no network."""
     with pytest.MonkeyPatch.context() as patch:
         folder = tiny.make_checkpoint(tmp_path_factory.mktemp("embedder"), "bert", AutoModel, num_hidden_layers=1)
-        patch.setattr("engine.embedding.ENGLISH", str(folder))
+        patch.setattr("engine.model.embedder.ENGLISH", str(folder))
         patch.setenv("TINY_EMBEDDER", str(folder))  # for small_chunks.py
         yield
 
@@ -49,7 +49,7 @@ def model(checkpoint):
 def one_torch_thread():
     """Tiny models gain nothing from more, and the test processes would fight over the cores."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("training.runtime.cpu_count", lambda: 1)
+        patch.setattr("training.model.runtime.cpu_count", lambda: 1)
         yield
 
 

@@ -10,13 +10,10 @@ from itertools import count
 import joblib  # noqa: F401  (all imported here, once, by the server that forks the runs)
 import psutil
 
-import engine.agreement.certify
-import engine.chunks
 import engine.cli
-import engine.embedding
-import engine.jobs
-import engine.task_file
-from engine.journal import SavedJournal
+import engine.predict.agreement
+import engine.run
+from engine.io.journal import SavedJournal
 
 
 def command(folder, environment, file_limit, *arguments):
@@ -25,7 +22,7 @@ def command(folder, environment, file_limit, *arguments):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # so that a write past the limit fails as on a full disk
     resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
-    engine.chunks.MAX_ROWS, engine.embedding.ENGLISH = 50, environment["TINY_EMBEDDER"]
+    engine.run.chunks.MAX_ROWS, engine.model.embedder.ENGLISH = 50, environment["TINY_EMBEDDER"]
     if "FREEZE" in environment:
         _freeze_midway()
     sys.argv = ["engine", *arguments]

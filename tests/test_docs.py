@@ -12,7 +12,7 @@ import pytest
 import tiny
 
 from engine import Task
-from engine.settings import DEFAULT_MODEL
+from engine.settings.groups import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -6,7 +6,7 @@ import tiny
 import torch
 
 from engine import Classifier, Task, evaluate
-from engine.cuda import find_driver
+from engine.runtime.cuda import find_driver
 from training import train
 
 pytestmark = pytest.mark.gpu

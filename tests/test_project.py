@@ -1,13 +1,12 @@
 """The built wheel and the direction of imports."""
 
 import ast
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -27,14 +26,19 @@ assert not {{"torch", "transformers"}} & set(sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).strip() == "ok"
 
 
-@pytest.mark.parametrize(
-    ("package", "forbidden"), [("export", {"engine", "training"}), ("engine", {"torch", "training", "transformers"})]
-)
-def test_imports_point_one_way(package, forbidden):
-    nodes = [node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
-    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert not {name.partition(".")[0] for name in names} & forbidden
+def test_a_package_is_used_only_through_its_surface():
+    surfaces = [
+        ".".join(path.parent.relative_to(ROOT).parts)
+        for path in [*ROOT.glob("engine/*/**/__init__.py"), *ROOT.glob("training/*/__init__.py")]
+        if re.search("^from (engine|training)", path.read_text(), re.MULTILINE)
+    ]
+    assert len(surfaces) > 10
+    for path in [*ROOT.glob("engine/**/*.py"), *ROOT.glob("training/**/*.py")]:
+        importer = ".".join(path.relative_to(ROOT).parts)
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                entered = [name for name in surfaces if node.module.startswith(f"{name}.")]
+                assert all(importer.startswith(f"{name}.") for name in entered), (importer, node.module)
 
 
 def test_without_torch_help_loads_nothing_heavy_and_training_names_the_extra(tmp_path):

@@ -8,10 +8,10 @@ import transformers
 from scipy import special
 
 from engine import Classifier, Task
-from engine.models import converted
-from engine.premises import Premise
-from engine.settings import DEFAULT_MODEL
-from engine.tokens import Tokenizer
+from engine.model.resolving import converted
+from engine.settings.groups import DEFAULT_MODEL
+from engine.text.premises import Premise
+from engine.text.tokens import Tokenizer
 from export.checkpoint import fetch
 
 pytestmark = pytest.mark.real

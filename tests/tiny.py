@@ -11,7 +11,7 @@ import tokenizers as tk
 import torch
 import transformers
 
-from engine.samples import shipped_sample
+from engine.model.calibration import shipped_sample
 
 NLI = ("contradiction", "entailment", "neutral")
 WINDOW = 128

@@ -16,8 +16,12 @@ __all__ = ["distill", "study", "train"]
 _HOMES = {"distill": "distilling", "study": "studies.study", "train": "fine_tuning"}
 
 
+def has_torch() -> bool:
+    return bool(find_spec("torch") and find_spec("transformers"))
+
+
 def require_torch(purpose: str) -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
+    if not has_torch():
         raise UsageError(f'{purpose} needs torch. Install the `train` extra: pip install ".[train]".')
 
 

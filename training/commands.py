@@ -1,18 +1,12 @@
 """What this package adds to the `engine` command. Nothing here loads torch until it runs."""
 
-from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import training
-from engine.flags import CORPUS, FOLDER, LABELLED, with_flags
-from engine.settings import Settings, TaskOptions
+from engine.cli import CORPUS, FOLDER, LABELLED, show, with_flags
+from engine.settings import TaskOptions
 from training.settings import DistillOptions, StudyOptions, TrainOptions
-
-if TYPE_CHECKING:
-    from engine.runner import Runner
-    from export.folder import ModelFolder
 
 
 @with_flags
@@ -23,7 +17,7 @@ def train(
     options: TrainOptions,
 ) -> None:
     """Fine-tune a model on known labels."""
-    training.train(labelled, output, task_options, **asdict(options))
+    training.train(labelled, output, task_options, **options.keywords())
 
 
 @with_flags
@@ -31,7 +25,7 @@ def distill(
     corpus: Annotated[str, CORPUS], output: Annotated[Path, FOLDER], task_options: TaskOptions, options: DistillOptions
 ) -> None:
     """Train a small, fast model on an NLI model's own scores."""
-    training.distill(corpus, output, task_options, **asdict(options))
+    training.distill(corpus, output, task_options, **options.keywords())
 
 
 @with_flags
@@ -42,16 +36,7 @@ def study(
     options: StudyOptions,
 ) -> None:
     """Compare methods over numbers of labelled rows."""
-    from engine.tables import show
-
-    runs = training.study(labelled, output, task_options, **asdict(options))
+    runs = training.study(labelled, output, task_options, **options.keywords())
     from training.studies.report import summary
 
     show(summary(runs))
-
-
-def torch_runtime(settings: Settings) -> tuple["ModelFolder", Callable[[], "Runner"]]:
-    training.require_torch("--runtime torch")
-    from training.runtime import torch_runtime
-
-    return torch_runtime(settings)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,34 +10,19 @@ import numpy as np
 import torch
 from scipy import special
 
-from engine.agreement.beliefs import Head
-from engine.agreement.bounds import RISK, Comparison, lower_bound
-from engine.agreement.certify import Certificate
-from engine.agreement.sample import Sampler
-from engine.classifier import opened
-from engine.decide import Judgement
-from engine.embedding import default_embedder
-from engine.evaluation.metrics import Counts, overall, plain
-from engine.journal import SavedJournal
-from engine.judging import judge
-from engine.labeller import Labeller
-from engine.outputs import writing_folder
-from engine.premises import Premise, Renderer
-from engine.runner import Meter
-from engine.scoring import Premises
-from engine.settings import RunSettings, Settings
-from engine.tally import Tally
-from engine.task import Task
-from engine.task_file import GivenTask, required_task, task_path
+from engine.analysis import Counts, overall, pack_hashes, plain
+from engine.io import writing_folder
+from engine.model import default_embedder, with_model
+from engine.predict import ExactPredictor, Job, predict_all
+from engine.predict.agreement import RISK, Comparison, Head, lower_bound
+from engine.runtime import Meter
+from engine.task import GivenTask, Task, required_task, task_path
+from engine.text import Corpus, Premise, Premises, open_corpus
 from export.errors import UsageError
 from export.folder import ModelFolder
-from training.loop import Schedule, fit
-from training.methods import for_fixed_head, head_kind, judged, progress_file, record_of, ruled_scores
-from training.network import last_layer
-from training.objectives import Classifying, Examples
-from training.saving import write_papers
+from training.learning import Classifying, Examples, Schedule, fit, for_fixed_head, head_kind, progress_file, record_of
+from training.model import Student, last_layer, new_student, save_student, write_model_card
 from training.settings import DistillOptions
-from training.student import Student
 
 log = logging.getLogger(__name__)
 
@@ -48,30 +34,29 @@ HEAD_ROWS = 2000  # the head's fit grows with the cube of its rows
 
 def distill(corpus: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
     """Writes the model folder `output`, and returns the run's record. `options` are those of `engine distill`."""
-    started, settings, output = time.monotonic(), DistillOptions(**options), Path(output).expanduser().absolute()
+    started, chosen, output = time.monotonic(), DistillOptions.parse(options), Path(output).expanduser().absolute()
+    settings = chosen.settings
     found = required_task(task, settings.model, corpus)
-    teacher = Labeller(found, Settings.of(settings))
-    sources = [teacher.settings.model, settings.student, task_path(task, settings.model, corpus)]
-    with (
-        writing_folder(output, sources, settings.overwrite) as (target, saved),
-        opened(corpus, found, settings, settings.text_column) as source,
-        SavedJournal(saved) as journal,
-    ):
-        renderer = Renderer(source.schema, found.premise, settings.text_column)
-        name = settings.student or default_embedder(teacher.scorer.arranger.manifest)
-        student = Student(RunSettings.of(settings, model=name, revision=None), found.names, head=head_kind(found))
-        sampler = Sampler(teacher.stages, source, renderer, teacher.pace(), journal, Tally(found))
-        premises, judgement = _taught(sampler, settings)
-        held, targets = round(HELD_SHARE * len(premises)), ruled_scores(judgement, "exact").clip(0, 1)
-        record = _learn(
-            student, Examples(Premises(premises[held:]), targets[held:], found.multi_label), settings, saved
+    sources = [with_model(settings, found).model, chosen.student, task_path(task, settings.model, corpus)]
+    with writing_folder(output, sources, chosen.overwrite) as (target, saved):
+        with open_corpus(corpus, chosen.reading, found.premise, settings.text_column) as texts:
+            premises = _sample(texts, chosen)
+        teacher = Job(found, replace(settings, cache=settings.cache or saved))  # its scores are the saved progress
+        name = chosen.student or default_embedder(teacher.manifest)
+        student = new_student(replace(settings, model=name, revision=None), found.names, head=head_kind(found))
+        advice = "" if settings.precision or settings.layout else " --precision int8 and --layout shared are faster."
+        log.info(f"Labelling {len(premises):,} texts.{advice}")
+        taught = predict_all(teacher.exact, premises, Meter())
+        held, targets = round(HELD_SHARE * len(premises)), taught.ruled_scores.clip(0, 1)
+        record = _learn(student, Examples(Premises(premises[held:]), targets[held:], found.multi_label), chosen, saved)
+        folder = save_student(
+            student, target, output.name, pack_hashes([], teacher.manifest.trained_on, found.tuned_on)
         )
         found = for_fixed_head(found)
-        folder = student.save(target, output.name, teacher.scorer.arranger.manifest.trained_on)
-        record |= {"teacher": {key: teacher.record[key] for key in ("model", "revision", "settings")}}
-        record |= _agreement(folder, student, found, premises[:held], judgement.chosen[:held])
+        record |= {"teacher": {key: teacher.record()[key] for key in ("model", "revision", "settings")}}
+        record |= _agreement(folder, student, found, premises[:held], taught.chosen[:held])
         record |= {"seconds": round(time.monotonic() - started, 1)}
-        write_papers(target, found, record)
+        write_model_card(target, found, record)
         folder.seal()
     log.info(
         f"It agrees with its teacher on {record['agreement']:.1%} of {held:,} rows that it never saw "
@@ -81,27 +66,22 @@ def distill(corpus: Any, output: str | Path, task: GivenTask = None, **options: 
     return record
 
 
-def _taught(sampler: Sampler, settings: DistillOptions) -> tuple[list[Premise], Judgement]:
-    """Distinct texts in random order, and the teacher's results for them, rules included."""
-    premises = []
-    if sampler.texts:
-        sampler.shuffle(settings.samples, settings.seed)
-        premises = list({item.text: item for item in sampler.draw(3 * settings.samples)}.values())[: settings.samples]
+def _sample(corpus: Corpus, options: DistillOptions) -> list[Premise]:
+    """Distinct texts in random order."""
+    drawn = corpus.shuffled(options.samples, options.settings.seed)[: 3 * options.samples]
+    premises = list({premise.text: premise for premise in drawn}.values())[: options.samples]
     if len(premises) < MIN_TEXTS:
         raise UsageError(
             f"The sample has {len(premises)} distinct texts, and distill needs {MIN_TEXTS}, or better thousands."
         )
-    advice = "" if settings.precision or settings.layout else " --precision int8 and --layout shared make this faster."
-    log.info(f"Labelling {len(premises):,} texts.{advice}")
-    sampler.exact(premises)
-    return premises, judge(sampler.stages, Premises(premises), Certificate(None, 1, sampler.known, {}), Meter())
+    return premises
 
 
-def _learn(student: Student, examples: Examples, settings: DistillOptions, saved: Path) -> dict[str, Any]:
+def _learn(student: Student, examples: Examples, options: DistillOptions, saved: Path) -> dict[str, Any]:
     objective = Classifying(student, examples)
-    schedule = Schedule.of("distill", settings, student, len(examples.targets))
+    schedule = Schedule.of("distill", options.schedule, student, len(examples.targets), options.settings.seed)
     _fit_head(student, objective)
-    file = progress_file(saved, student, examples.premises.items, examples.targets.tolist(), repr(schedule))
+    file = progress_file(saved, student, options, examples.premises.items, examples.targets.tolist(), repr(schedule))
     history = fit(student, objective, schedule, saved=file)
     return {"method": "distill", "rows": len(examples.targets)} | record_of(student, schedule, history)
 
@@ -122,7 +102,7 @@ def _agreement(
     folder: ModelFolder, student: Student, task: Task, premises: list[Premise], teacher: np.ndarray
 ) -> dict[str, Any]:
     """Of the exported graph."""
-    chosen = judged(student.scorer(folder), task, premises).chosen
+    chosen = predict_all(ExactPredictor(task, student.scorer(folder)), premises, Meter()).chosen
     agreeing = Comparison(chosen, teacher).agreeing
     return {
         "held_out_rows": len(premises),

@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from engine.settings import FitOptions, Options, ReadOptions, RunSettings, ScoreSettings, option
+from engine.settings import (
+    PREDICTING,
+    SCORING,
+    LabelOptions,
+    Options,
+    ReadOptions,
+    Settings,
+    group,
+    option,
+    overwriting,
+)
 from export.errors import UsageError
 
 Method = Literal["nli", "head", "mixtext"]
@@ -15,17 +25,19 @@ class ScheduleOptions(Options):
     batch_size: int | None = option(None, "Rows a step. Default: 16, or 8 for few rows.")
     learning_rate: float | None = option(None, "At its peak. Default: by the method and the model's width.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         self.at_least(1, "epochs", "batch_size")
         if self.learning_rate is not None and not 0 < self.learning_rate < 1:
             raise UsageError(f"--learning-rate is {self.learning_rate}; it must lie between 0 and 1, such as 3e-5.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearningOptions(RunSettings, ScheduleOptions, FitOptions):
+class LearningOptions(Options):
     """What `train` and `study` share."""
 
+    settings: Settings = group(Settings, *SCORING)
+    known: LabelOptions = group(LabelOptions)
+    schedule: ScheduleOptions = group(ScheduleOptions)
     validation: float = option(0.15, "The share of rows that choose the epoch and the thresholds.", "SHARE")
     wrong_labels: int = option(7, "For nli: how many wrong labels a row is set against in a step.", "N")
     shares: str | None = option(
@@ -37,8 +49,7 @@ class LearningOptions(RunSettings, ScheduleOptions, FitOptions):
         None, "For mixtext: paraphrase through two translation models, there and back.", "ID,ID"
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         self.at_least(1, "wrong_labels")
         if not 0 <= self.validation <= 0.5:
             raise UsageError(f"--validation is {self.validation}; it must be a share from 0 to 0.5.")
@@ -47,22 +58,24 @@ class LearningOptions(RunSettings, ScheduleOptions, FitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(LearningOptions):
+class TrainOptions(Options):
+    learning: LearningOptions = group(LearningOptions)
+    overwrite: bool = overwriting()
     method: Method = option("nli", "nli keeps the hypotheses. head and mixtext train a fixed head.")
     adapt: bool = option(False, "First train as a masked language model on --unlabelled.")
     groups: bool = option(True, "For mixtext: also learn the labels' groups.")
     pairs: bool = option(False, "Train a general NLI model from premise, hypothesis and label columns.")
     merge: bool = option(False, "With --pairs: merge neutral and contradiction into not_entailment.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        mixtext, paraphrases = self.method == "mixtext", self.paraphrase_column or self.back_translate
+    def check(self) -> None:
+        learning = self.learning
+        mixtext, paraphrases = self.method == "mixtext", learning.paraphrase_column or learning.back_translate
         mistakes = {
             "--adapt and --method mixtext learn from a corpus. Name it with --unlabelled.": (
-                (self.adapt or mixtext) and not self.unlabelled
+                (self.adapt or mixtext) and not learning.unlabelled
             ),
             "--unlabelled needs a use. Add --adapt, --method mixtext, or both.": (
-                self.unlabelled and not (self.adapt or mixtext)
+                learning.unlabelled and not (self.adapt or mixtext)
             ),
             "--adapt takes an encoder with a masked-language-model head, which no NLI model has. Add --method head.": (
                 self.adapt and self.method == "nli"
@@ -70,9 +83,10 @@ class TrainOptions(LearningOptions):
             "Paraphrases belong to --method mixtext.": paraphrases and not mixtext,
             "--merge belongs to --pairs.": self.merge and not self.pairs,
             "--pairs trains an NLI model, with no --method, --unlabelled or --shares.": (
-                self.pairs and (self.method != "nli" or self.unlabelled or self.shares)
+                self.pairs and (self.method != "nli" or learning.unlabelled or learning.shares)
             ),
-            "A fixed head reads no hypotheses, so it has no --layout.": self.layout and self.method != "nli",
+            "A fixed head reads no hypotheses, so it has no --layout.": learning.settings.layout
+            and self.method != "nli",
         }
         for message, is_made in mistakes.items():
             if is_made:
@@ -80,20 +94,24 @@ class TrainOptions(LearningOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DistillOptions(ScoreSettings, ScheduleOptions, ReadOptions):
+class DistillOptions(Options):
+    settings: Settings = group(Settings, *PREDICTING)
+    reading: ReadOptions = group(ReadOptions)
+    schedule: ScheduleOptions = group(ScheduleOptions)
     student: str | None = option(
         None, "The small model to train. Default: a MiniLM for the model's languages.", "ID|DIR"
     )
     samples: int = option(3000, "How many texts the model labels. A tenth of them only measure the student.", "N")
-    overwrite: bool = option(False, "Replace the model in an existing model folder.")
+    overwrite: bool = overwriting()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         self.at_least(1, "samples")
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions(LearningOptions):
+class StudyOptions(Options):
+    learning: LearningOptions = group(LearningOptions)
+    overwrite: bool = overwriting()
     test: str | None = option(None, "The rows to measure on. Default: 30% of the input.", "FILE")
     methods: str = option("zero-shot,nli,svm,logistic", "To compare; a baseline may name features: svm:bigrams.", "A,B")
     models: str | None = option(None, "Starting checkpoints to compare, in place of --model.", "A,B")
@@ -101,7 +119,6 @@ class StudyOptions(LearningOptions):
     seeds: int = option(2, "Runs of each combination, each with its own sample.")
     trials: int = option(0, "Search this many settings for each combination, on its labelled rows alone.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         self.at_least(1, "seeds")
         self.at_least(0, "trials")

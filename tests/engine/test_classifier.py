@@ -13,9 +13,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from engine import Classifier, Label, Task, UsageError, pipeline
-from engine.models import converted
-from engine.premises import MAX_CHARACTERS, Premise
-from engine.tokens import Tokenizer
+from engine.model.resolving import converted
+from engine.text.premises import MAX_CHARACTERS, Premise
+from engine.text.tokens import Tokenizer
 
 TASK = Task.from_labels(["zoo", "bank", "war"])
 MULTI = Task.from_labels(["zoo", "bank", "war"], multi_label=True)

@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from engine import Classifier, Task, UsageError, export_model
-from engine.models import converted
+from engine.model.resolving import converted
 from export.checkpoint import Checkpoint
 
 LABELS = ["money", "sport"]
@@ -173,7 +173,9 @@ def test_a_mistyped_folder():
 
 
 def test_pinning_the_commit_that_was_fetched_converts_nothing_again(model, monkeypatch):
-    monkeypatch.setattr("engine.models.fetch", lambda name, revision: Checkpoint(model, name, revision or "first"))
+    monkeypatch.setattr(
+        "engine.model.resolving.fetch", lambda name, revision: Checkpoint(model, name, revision or "first")
+    )
     usual, pinned, other = (converted("owner/pinned", revision) for revision in (None, "first", "second"))
     assert usual.path == pinned.path != other.path
     assert other.manifest.revision == "second"

@@ -8,13 +8,13 @@ import transformers
 from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
 from engine import Classifier, Task
-from engine.batching import batches
-from engine.models import converted
-from engine.premises import Premise
-from engine.scoring import Arranger, Premises
-from engine.tokens import Tokenizer
-from export.architectures import Relative
-from export.relative import table_rows
+from engine.model.resolving import converted
+from engine.runtime.batching import batches
+from engine.text.arranger import Arranger, Premises
+from engine.text.premises import Premise
+from engine.text.tokens import Tokenizer
+from export.graph.architectures import Relative
+from export.graph.relative import table_rows
 from export.session import Session
 
 LABELS = ["money", "sport", "health and medicine", "war"]

@@ -10,11 +10,10 @@ import pytest
 import tiny
 
 from engine import Classifier, Task, UsageError, export_model
-from engine.models import converted
-from engine.samples import shipped_sample
-from engine.tokens import Tokenizer
-from export import rounding
-from export.rounding import Moments, round_weight
+from engine.model.calibration import shipped_sample
+from engine.model.resolving import converted
+from engine.text.tokens import Tokenizer
+from export.int8.rounding import Moments, round_weight, smoothing_gain
 
 TASK = Task.from_labels(["money", "sport", "war"])
 
@@ -72,7 +71,7 @@ def test_a_damaged_conversion_is_refused(model, tmp_path, monkeypatch):
         rounded = round_weight(*arguments)
         return replace(rounded, integers=-rounded.integers)
 
-    monkeypatch.setattr("export.quantize.round_weight", damaged)
+    monkeypatch.setattr("export.int8.quantize.round_weight", damaged)
     monkeypatch.setenv("NLI_ENGINE_CACHE", str(tmp_path / "cache"))
     with pytest.raises(UsageError, match="int8 damages"):
         export_model(model, tmp_path / "made", precision="int8")
@@ -106,7 +105,7 @@ def test_rounding_beats_rounding_to_nearest_on_correlated_inputs():
     x = (random.normal(size=(4000, 20)) @ random.normal(size=(20, 200)) + 3).astype(np.float32)
     weight, moments = random.normal(size=(200, 30)).astype(np.float32), Moments(200)
     moments.add(x[:2000])
-    centre, gain, unseen = moments.mean, rounding.smoothing_gain(weight, moments.covariance), x[2000:]
+    centre, gain, unseen = moments.mean, smoothing_gain(weight, moments.covariance), x[2000:]
     rounded = round_weight(weight, moments.mean, moments.covariance, centre, gain)
     ours = (unseen - centre) * gain @ rounded.integers * rounded.scales + rounded.shift
     step = np.abs(weight).max(0) / 63

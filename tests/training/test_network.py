@@ -6,12 +6,12 @@ import tiny
 import torch
 
 from engine import Classifier, Task
-from engine.premises import Premise
-from engine.scoring import Premises
-from engine.settings import RunSettings
-from training.network import Mix
-from training.objectives import Entailing, Examples
-from training.student import Student
+from engine.settings.groups import Settings
+from engine.text.arranger import Premises
+from engine.text.premises import Premise
+from training.learning.objectives import Entailing, Examples
+from training.model.network import Mix
+from training.model.starting import new_student
 
 LABELS = ["money", "sport", "health and medicine"]
 TEXTS = ["ok", *tiny.TEXTS[:3], " ".join(tiny.TEXTS[:30])]
@@ -32,7 +32,7 @@ def test_the_torch_runtime_equals_the_graph_in_both_layouts(checkpoint, family):
 @pytest.mark.parametrize("budget", [40, 10_000])
 @pytest.mark.parametrize("family", ["deberta-v3", "roberta"])
 def test_loss_and_gradients_equal_transformers_whatever_the_memory_budget(checkpoint, family, budget):
-    student, hypotheses = Student(RunSettings(model=checkpoint(family))), Task.from_labels(LABELS).hypotheses
+    student, hypotheses = new_student(Settings(model=checkpoint(family))), Task.from_labels(LABELS).hypotheses
     student.budget, texts = budget, ["ok", "Fund the zoo now.", "A war."]
     student.network.eval()
     examples = Examples(Premises([Premise(text) for text in texts]), np.eye(3, dtype=bool), False)
@@ -49,7 +49,7 @@ def test_loss_and_gradients_equal_transformers_whatever_the_memory_budget(checkp
 
 def test_the_loss_on_long_texts_rests_on_the_scores_that_classifying_gives(model):
     for multi_label in (False, True):
-        task, student = Task.from_labels(LABELS, multi_label=multi_label), Student(RunSettings(model=model))
+        task, student = Task.from_labels(LABELS, multi_label=multi_label), new_student(Settings(model=model))
         student.network.eval()
         examples = Examples(Premises([Premise(TEXTS[-1])] * 3), np.eye(3, dtype=bool), multi_label)
         loss = Entailing(student, examples, task.hypotheses, 7).loss(np.arange(1), np.random.default_rng(0), 0)
@@ -60,7 +60,7 @@ def test_the_loss_on_long_texts_rests_on_the_scores_that_classifying_gives(model
 
 @pytest.mark.parametrize("layers", [1, 2])
 def test_mixing_moves_from_a_text_to_its_partner(model, layers):
-    student = Student(RunSettings(model=model), ["a", "b"], head="single")
+    student = new_student(Settings(model=model), ["a", "b"], head="single")
     feed = student.windows([Premise("zoo zoo bank"), Premise("war bank war")], np.random.default_rng(0))
     with torch.no_grad():
         plain, own, swapped = (

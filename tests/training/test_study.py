@@ -11,7 +11,7 @@ from sklearn.naive_bayes import MultinomialNB
 from engine import Task, UsageError, evaluate
 from training import study
 from training.studies.baselines import ESTIMATORS, FEATURES
-from training.studies.runs import Setup
+from training.studies.setup import Setup
 
 TASK = Task.from_labels("zoo,bank,war")
 

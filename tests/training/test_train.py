@@ -11,9 +11,9 @@ from safetensors.numpy import load_file
 
 from engine import Classifier, Label, Rule, Task, UsageError, evaluate, export_model
 from training import distill, train
-from training.objectives import Entailing
-from training.resuming import best_epoch
-from training.student import Student
+from training.learning.objectives import Entailing
+from training.learning.resuming import best_epoch
+from training.model.student import Student
 
 TASK = Task.from_labels("zoo,bank,war")
 QUICK = {"epochs": 8, "learning_rate": 6e-3, "batch_size": 16}
@@ -139,7 +139,7 @@ def test_shares_move_the_scores_towards_the_corpus(start, tmp_path):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights_and_a_seed_matters(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.loop.SAVE_SECONDS", 0)
+    monkeypatch.setattr("training.learning.loop.SAVE_SECONDS", 0)
     rows, loss, calls = tiny.topics(60), Entailing.loss, []
     options = {"model": model, "epochs": 3, "batch_size": 12, "validation": 0.4, "learning_rate": 1e-3}
 
@@ -176,7 +176,7 @@ def test_the_best_epoch_is_the_one_saved(model, tmp_path, monkeypatch):
         right = np.array([[name in premise.text for name in task.names] for premise in premises])
         return 1.0 * (right if len(seen) == 2 else ~right)
 
-    monkeypatch.setattr("training.methods.scores_on", scores)
+    monkeypatch.setattr("training.learning.methods.scores_on", scores)
     record = train(tiny.topics(60), tmp_path / "model", model=model, epochs=3, validation=0.4, learning_rate=1e-3)
     assert record["chosen_epoch"] == best_epoch(record["history"]) == 2
     np.testing.assert_array_equal(load_file(tmp_path / "model" / "model.safetensors")["classifier.weight"], seen[1])

@@ -8,16 +8,16 @@ import torch
 import transformers
 
 from engine import Task, UsageError, evaluate
-from engine.premises import Premise
-from engine.scoring import Premises
-from engine.settings import RunSettings
+from engine.settings.groups import Settings
+from engine.text.arranger import Premises
+from engine.text.premises import Premise
 from training import train
-from training.adapting import adapt
-from training.mixtext import MixText
-from training.objectives import Examples
-from training.settings import TrainOptions
-from training.student import Student
-from training.unlabelled import Unlabelled, read_unlabelled
+from training.learning.adapting import adapt
+from training.learning.mixtext import MixText
+from training.learning.objectives import Examples
+from training.learning.unlabelled import Unlabelled, read_unlabelled
+from training.model.starting import new_student
+from training.settings import LearningOptions
 
 TASK = Task.from_labels("zoo,bank,war")
 
@@ -38,9 +38,9 @@ def corpus(tmp_path):
 @pytest.mark.parametrize("family", ["bert", "distilbert", "xlm-roberta"])
 def test_adapting_teaches_the_students_own_encoder(tmp_path, family):
     start = pretrained(tmp_path, family)
-    student = Student(RunSettings(model=start), ["a", "b"], head="single")
+    student = new_student(Settings(model=start), ["a", "b"], head="single")
     before = {name: weight.clone() for name, weight in student.network.named_parameters()}
-    history = adapt(student, [Premise("the zoo and the bank")] * 16, None)
+    history = adapt(student, [Premise("the zoo and the bank")] * 16, 0, None)
     changed = [name for name, weight in student.network.named_parameters() if not weight.equal(before[name])]
     assert history[-1]["loss"] < history[0]["loss"]
     assert any("layer.0" in name for name in changed)
@@ -67,7 +67,7 @@ def test_mixtext_learns(corpus, tmp_path, multi_label):
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_guesses_are_averaged_and_sharpened_and_groups_forgive_a_sibling(model, multi_label):
-    student, random = Student(RunSettings(model=model), TASK.names, head="single"), np.random.default_rng(0)
+    student, random = new_student(Settings(model=model), TASK.names, head="single"), np.random.default_rng(0)
     student.network.model.classifier.weight.data *= 30
     texts = [Premise("zoo"), Premise("the bank"), Premise("war")]
     mixtext = MixText(
@@ -99,8 +99,7 @@ def test_paraphrases_come_from_a_column_and_from_two_translators(corpus, tmp_pat
     for part in (transformers.T5ForConditionalGeneration(config), tokenizer):
         part.save_pretrained(tmp_path / "t5")
     pq.write_table(pq.read_table(corpus)[:4], corpus)
-    options = TrainOptions(
-        method="mixtext",
+    options = LearningOptions(
         unlabelled=corpus,
         paraphrase_column="again",
         back_translate=f"{tmp_path / 't5'},{tmp_path / 't5'}",

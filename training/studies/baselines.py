@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
-from engine.premises import Premise
+from engine.text import Premise
 
 Embed = Callable[[Sequence[Premise]], np.ndarray]
 WORDS = {"token_pattern": r"(?u)\w+|[^\w\s]"}  # punctuation too, and so no text is without a word

@@ -32,12 +32,12 @@ class Cell:
 
 def cells(options: StudyOptions, rows: int) -> list[Cell]:
     """The small and the cheap come first, so that a mistake shows early."""
-    methods, sizes = _listed(options.methods), _sizes(options.sizes, rows)
-    models: list[str | None] = [*_listed(options.models or "")] or [options.model]
-    seeds, found = range(options.seed, options.seed + options.seeds), []
+    settings, methods, sizes = options.learning.settings, _listed(options.methods), _sizes(options.sizes, rows)
+    models: list[str | None] = [*_listed(options.models or "")] or [settings.model]
+    seeds, found = range(settings.seed, settings.seed + options.seeds), []
     for method in methods:
         if method == ZERO_SHOT:
-            found += [Cell(method, model, 0, options.seed) for model in models]
+            found += [Cell(method, model, 0, settings.seed) for model in models]
         else:
             starts = models if _is_trained(method, options) else [None]
             found += [Cell(method, *rest) for rest in product(starts, sizes, seeds)]
@@ -58,7 +58,7 @@ def _is_trained(method: str, options: StudyOptions) -> bool:
             f"There is no method {method!r}; did you mean {get_close_matches(method, known, 1, 0)[0]!r}? They are "
             f"{', '.join(known)}. A baseline may add :{', :'.join(FEATURES)}."
         )
-    if learns_from_a_corpus(method) and not options.unlabelled:
+    if learns_from_a_corpus(method) and not options.learning.unlabelled:
         raise UsageError(f"The method {method} learns from a corpus. Name it with --unlabelled.")
     return method in TRAINED
 

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from engine import decide
-from engine.evaluation.labelled import Labelled
-from engine.evaluation.metrics import Counts, overall
-from engine.pages import page
+from engine.analysis import Counts, Labelled, overall, page
+from engine.predict import choose
 from engine.task import Task
 from training.studies.grid import Cell
-from training.studies.runs import Result
+from training.studies.setup import Result
 
 COMPARED = 6  # series, two at a time
 EXAMPLES = 10
@@ -60,7 +58,7 @@ def study_report(task: Task, test: Labelled, runs: pa.Table, results: dict[Cell,
 def _contrast(task: Task, test: Labelled, a: Result, b: Result) -> dict[str, Any]:
     wrong_a, wrong_b = ((result.chosen != test.truth).any(1) for result in (a, b))
     scores, names = (a.scores + b.scores) / 2, np.array(task.names)
-    together = scores >= (a.thresholds + b.thresholds) / 2 if task.multi_label else decide.choose(task, scores)
+    together = scores >= (a.thresholds + b.thresholds) / 2 if task.multi_label else choose(task, scores)
     examples = [
         {
             "text": test.premises[row].text[:500],

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 import optuna
 
-from engine.evaluation.labelled import Labelled
-from engine.evaluation.metrics import Counts, aim, overall
-from engine.evaluation.tune import wordings_of
-from engine.premises import has_context
-from training.methods import sampling_ratios
+from engine.analysis import Counts, Labelled, aim, overall, wordings_of
+from engine.text import has_context
+from training.learning import sampling_ratios
 from training.studies.baselines import ESTIMATORS
 from training.studies.grid import Cell
-from training.studies.runs import Result, Setup
+from training.studies.setup import Result, Setup
 
 SPLITS = 2
 HELD_SHARE = 0.4
@@ -27,7 +25,7 @@ def search(setup: Setup, cell: Cell, rows: Labelled, run: Run) -> dict[str, Any]
     splits = [parts for index in range(SPLITS) if all(parts := rows.split(HELD_SHARE, SPLITS * cell.seed + index))]
     if not (splits and options.trials):
         return {}
-    ratios = sampling_ratios(task, rows, options.shares)
+    ratios = sampling_ratios(task, rows, options.learning.shares)
 
     def value(choices: dict[str, Any]) -> float:
         counts = (
@@ -39,7 +37,12 @@ def search(setup: Setup, cell: Cell, rows: Labelled, run: Run) -> dict[str, Any]
             for fitted, held in splits
         )
         return float(
-            np.mean([np.nan_to_num(overall(one, task.multi_label)[aim(task, options.metric)]) for one in counts])
+            np.mean(
+                [
+                    np.nan_to_num(overall(one, task.multi_label)[aim(task, options.learning.known.metric)])
+                    for one in counts
+                ]
+            )
         )
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -64,10 +67,10 @@ def _suggest(trial: optuna.Trial, setup: Setup, cell: Cell) -> dict[str, Any]:
         return trial.params
     if cell.method == "nli":
         trial.suggest_categorical("wording", list(range(max(map(len, wordings_of(setup.task))))))
-    if not setup.options.learning_rate:
+    if not setup.options.learning.schedule.learning_rate:
         trial.suggest_float("learning_rate", 9e-6, 1.5e-4, log=True)
-    if not setup.options.epochs:
+    if not setup.options.learning.schedule.epochs:
         trial.suggest_int("epochs", *(2, 8) if cell.method == "nli" else (4, 20), log=True)
-    if not setup.options.batch_size:
+    if not setup.options.learning.schedule.batch_size:
         trial.suggest_categorical("batch_size", [8, 16, 32])
     return trial.params

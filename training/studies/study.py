@@ -12,49 +12,46 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from engine.evaluation.labelled import Labelled, inferred_task, labelled_rows, read_table
-from engine.evaluation.metrics import Counts, by_label, overall, plain
-from engine.evaluation.seen import text_hash
-from engine.journal import FILE, SavedJournal, digest
-from engine.models import with_model
-from engine.outputs import claim, replacing, write_text
-from engine.task import Task
-from engine.task_file import GivenTask, find_task, task_flags
+from engine.analysis import Counts, Labelled, by_label, load_labelled, overall, plain, text_hash
+from engine.io import FILE, SavedJournal, claim, write_text, writing
+from engine.model import with_model
+from engine.task import GivenTask, Task, find_task
 from export.errors import UsageError
+from export.identity import digest
 from export.store import entry_path
+from training.learning import corpus_digest, deciding_options
 from training.settings import StudyOptions
 from training.studies.grid import Cell, cells, learns_from_a_corpus
 from training.studies.report import study_report
-from training.studies.runs import Result, Setup
 from training.studies.search import search
-from training.unlabelled import corpus_digest
+from training.studies.setup import Result, Setup
 
 log = logging.getLogger(__name__)
 
 RUNS, REPORT = "runs.parquet", "report.html"
 TEST_SHARE = 0.3
-# They choose the runs, or where they run, and change no run's result.
-GRID_OPTIONS = ("methods", "model", "models", "sizes", "seeds", "seed", "test", "overwrite", "threads", "device")
+# They choose the runs, and change no run's result.
+GRID_OPTIONS = ("methods", "model", "models", "sizes", "seeds", "seed", "test")
 
 
 def study(labelled: Any, output: str | Path, task: GivenTask = None, **options: Any) -> pa.Table:
     """Writes the runs and a report into the folder `output`, and returns the runs. `options` are `engine study`'s."""
-    settings, output = StudyOptions(**options), Path(output).expanduser().absolute()
-    found = find_task(task, settings.model, labelled)
-    table, _ = read_table(labelled, settings, found, settings.text_column)
-    found = found or inferred_task(table, [settings.label_column], task_flags(task))
-    settings = with_model(settings, found)
-    rows, test = _split(labelled_rows(table, found, settings).sample(settings.samples, settings.seed), found, settings)
-    grid, setup, results = cells(settings, len(rows)), Setup(found, settings, output), {}
-    common = {name: str(value) for name, value in asdict(settings).items() if name not in GRID_OPTIONS}
-    corpus = corpus_digest(found, settings)
+    chosen, output = StudyOptions.parse(options), Path(output).expanduser().absolute()
+    learning = chosen.learning
+    known = find_task(task, learning.settings.model, labelled)
+    rows = load_labelled(labelled, known, learning.known, learning.settings, task)
+    found, settings = rows.task, with_model(learning.settings, rows.task)
+    chosen = replace(chosen, learning=replace(learning, settings=settings))
+    rows, test = _split(rows, chosen)
+    grid, setup, results = cells(chosen, len(rows)), Setup(found, chosen, output), {}
+    common, corpus = deciding_options(chosen, *GRID_OPTIONS), corpus_digest(found, learning)
 
     def identity(cell: Cell, fitted: Labelled, others: Labelled) -> bytes:
         model = entry_path(cell.model or settings.model or "", None, "").name
         data = [fitted.premises, fitted.truth.tolist(), fitted.documents.tolist(), others.premises]
         return digest(common, found.to_dict(), asdict(cell), model, data, learns_from_a_corpus(cell.method) and corpus)
 
-    with claim(output), closing(_open(output, settings)) as journal:
+    with claim(output), closing(_open(output, chosen)) as journal:
 
         def run(cell: Cell, fitted: Labelled, others: Labelled, choices: dict[str, Any]) -> Result:
             key = identity(cell, fitted, others) + digest(choices)
@@ -67,18 +64,19 @@ def study(labelled: Any, output: str | Path, task: GivenTask = None, **options: 
             results[cell] = run(cell, sample, test, search(setup, cell, sample, run))
         runs = pa.Table.from_pylist([_row(cell, result, found, test) for cell, result in results.items()])
         write_text(output / REPORT, study_report(found, test, runs, results))
-        with replacing(output / RUNS) as sink:
+        with writing(output / RUNS) as sink:
             pq.write_table(runs, sink)
         shutil.rmtree(setup.progress, ignore_errors=True)
     log.info("Wrote %s and %s", output / RUNS, output / REPORT)
     return runs
 
 
-def _split(rows: Labelled, task: Task, settings: StudyOptions) -> tuple[Labelled, Labelled]:
+def _split(rows: Labelled, options: StudyOptions) -> tuple[Labelled, Labelled]:
     """The rows to train on, and the test rows, none of whose texts is among the former."""
-    if settings.test:
-        table, _ = read_table(settings.test, settings, task, settings.text_column)
-        test = labelled_rows(table, task, replace(settings, document_column=None))
+    settings = options.learning.settings
+    if options.test:
+        whole = replace(options.learning.known, document_column=None, samples=None)
+        test = load_labelled(options.test, rows.task, whole, settings)
     else:
         rows, test = rows.split(TEST_SHARE, settings.seed)
     known = set(map(text_hash, rows.premises))

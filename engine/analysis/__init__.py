@@ -1,0 +1,12 @@
+"""Known labels and what is measured against them: `evaluate`, `tune` and `bench`. Uses `predict`."""
+
+from engine.analysis.benching import bench, compare
+from engine.analysis.evaluation import evaluate
+from engine.analysis.known.coding import LABEL, names_in
+from engine.analysis.known.labelled import Labelled, render
+from engine.analysis.known.loading import load_labelled, read_labelled, read_table
+from engine.analysis.known.seen import pack_hashes, text_hash
+from engine.analysis.metrics import Counts, aim, by_label, overall, plain
+from engine.analysis.pages import page
+from engine.analysis.tuning.thresholds import retuned
+from engine.analysis.tuning.tune import tune, wordings_of

@@ -1,0 +1,114 @@
+"""What the report shows beyond the metrics: where the errors are, and what marks them."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import average_precision_score
+
+from engine.analysis.known.labelled import Labelled
+from engine.analysis.outcomes import Outcome
+from engine.task import Task
+
+MISTAKES = 50
+EXCERPT = 700  # characters
+WORDS = 10
+MAX_MATRIX_LABELS = 100
+MAX_COLUMNS = 40
+
+
+def confusion(task: Task, rows: Labelled, outcome: Outcome) -> dict[str, Any]:
+    """For a single-label task: the matrix, if it is small enough to read, and its largest wrong cells."""
+    names = [*task.names, "(no label)"]
+    predicted = np.where(outcome.chosen.any(1), outcome.chosen.argmax(1), len(task.names))
+    cells = Counter(zip(rows.truth.argmax(1).tolist(), predicted.tolist(), strict=True))
+    used = sorted({label for cell in cells for label in cell})
+    matrix = [[cells[row, column] for column in used] for row in used] if len(used) <= MAX_MATRIX_LABELS else None
+    pairs = [(names[row], names[column], count) for (row, column), count in cells.most_common() if row != column]
+    return {"names": [names[label] for label in used], "matrix": matrix, "pairs": pairs[:15]}
+
+
+def curves(task: Task, rows: Labelled, outcome: Outcome) -> list[dict[str, Any]]:
+    """Each label's precision and recall at thresholds on its score."""
+    found, thresholds = [], np.linspace(0.02, 0.98, 49)
+    for name, truth, scores in zip(task.names, rows.truth.T, outcome.scores.T, strict=True):
+        scored = ~np.isnan(scores)
+        if truth[scored].any():
+            truth, scores = truth[scored], scores[scored]
+            hits, picked = (len(some) - np.searchsorted(np.sort(some), thresholds) for some in (scores[truth], scores))
+            precision = np.column_stack([thresholds, hits / np.maximum(picked, 1)])[picked > 0]
+            lines = {"precision": precision, "recall": np.column_stack([thresholds, hits / truth.sum()])}
+            found.append({"name": name, "lines": lines, "area": average_precision_score(truth, scores)})
+    return found
+
+
+def by_length(rows: Labelled, wrong: np.ndarray) -> list[dict[str, Any]]:
+    """In up to five groups of about equal size."""
+    lengths = np.array([len(premise.text) for premise in rows.premises])
+    group = np.searchsorted(np.quantile(lengths, [0.2, 0.4, 0.6, 0.8]), lengths)
+    members = [group == index for index in np.unique(group)]
+    return [
+        {"from": lengths[some].min(), "to": lengths[some].max(), "rows": some.sum(), "wrong": wrong[some].mean()}
+        for some in members
+    ]
+
+
+def mistakes(task: Task, rows: Labelled, outcome: Outcome) -> list[dict[str, Any]]:
+    """The wrong rows, the most confident first. Those without a score come last."""
+    differs, names = rows.truth != outcome.chosen, np.array(task.names)
+    sureness = np.where(outcome.chosen, outcome.scores, 1 - outcome.scores if task.multi_label else np.nan)
+    confidence = np.where(differs, np.nan_to_num(sureness, nan=-1), -2).max(1)
+    return [
+        {
+            "text": (text := rows.premises[row].text)[:EXCERPT] + "…" * (len(text) > EXCERPT),
+            "known": ", ".join(names[rows.truth[row]]) or task.none_label or "(none)",
+            "predicted": ", ".join(names[outcome.chosen[row]]) or task.none_label or "(none)",
+            "confidence": confidence[row] if confidence[row] >= 0 else None,
+        }
+        for row in np.argsort(-confidence, kind="stable")[: min(MISTAKES, differs.any(1).sum())]
+    ]
+
+
+def marking_words(rows: Labelled, groups: np.ndarray) -> list[list[str]]:
+    """For each column of `groups`, [rows, groups]: the words whose mean TF-IDF most exceeds the other rows'."""
+    vectorizer = TfidfVectorizer(min_df=2, max_df=0.5, sublinear_tf=True, max_features=50_000)
+    try:
+        weights = vectorizer.fit_transform(premise.text for premise in rows.premises)
+    except ValueError:  # no word is in two texts
+        return [[] for _ in groups.T]
+    words, total, found = vectorizer.get_feature_names_out(), np.asarray(weights.sum(0))[0], []
+    for members in groups.T:
+        inside = np.asarray(weights[members].sum(0))[0]
+        lead = inside / max(members.sum(), 1) - (total - inside) / max((~members).sum(), 1)
+        found.append([words[index] for index in np.argsort(-lead)[:WORDS] if lead[index] > 0])
+    return found
+
+
+def correlations(task: Task, rows: Labelled, wrong: np.ndarray, leave_out: set[str]) -> list[dict[str, Any]]:
+    """Pearson's r of each numeric column with being wrong, and with the labels that it follows most closely."""
+    columns = {"(characters in the text)": np.array([len(premise.text) for premise in rows.premises], float)}
+    for name, column in zip(rows.table.schema.names, rows.table.columns, strict=True):
+        if name.strip().casefold() not in leave_out and (values := _numbers(column)) is not None:
+            columns[name] = values
+    found = []
+    for name, values in columns.items():
+        known = np.isfinite(values)
+        if known.sum() > 2 and values[known].std() > 0:
+            targets = np.column_stack([wrong, rows.truth])[known]
+            centred = (values[known] - values[known].mean()) / values[known].std()
+            error, *labels = centred @ targets / known.sum() / np.maximum(targets.std(0), 1e-12) * (targets.std(0) > 0)
+            closest = np.argsort(-np.abs(labels), kind="stable")[:3]
+            found.append({"name": name, "error": error, "labels": [(task.names[i], labels[i]) for i in closest]})
+    return sorted(found, key=lambda item: -abs(item["error"]))[:MAX_COLUMNS]
+
+
+def _numbers(column: pa.ChunkedArray) -> np.ndarray | None:
+    """CSV keeps numbers as typed, so text columns are tried too."""
+    with suppress(pa.ArrowException, ValueError):
+        if column.type in (pa.string(), pa.large_string()):
+            return np.array([float(cell) if cell and cell.strip() else np.nan for cell in column.to_pylist()])
+        return column.cast(pa.float64(), safe=False).to_numpy()
+    return None

@@ -1,0 +1,1 @@
+"""Known labels: how they are written, loaded and split, and which of them a model has seen."""

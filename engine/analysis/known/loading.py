@@ -1,0 +1,83 @@
+"""Loads labelled rows, for every command that uses them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from engine.analysis.known.coding import LABEL, holds_lists, names_in, read_truth
+from engine.analysis.known.labelled import Labelled, render
+from engine.analysis.known.seen import text_hash
+from engine.io import find_column, named, take
+from engine.settings import LabelOptions, ReadOptions, Settings, TaskOptions
+from engine.task import GivenTask, Task, task_flags
+from engine.text import Premise, open_rows
+from export.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+MAX_ROWS = 2_000_000  # they are held in memory
+
+
+def load_labelled(
+    data: Any, task: Task | None, options: LabelOptions, settings: Settings, given: GivenTask = None
+) -> Labelled:
+    """`data` is a path or a table. Without a task, the labels are those in the label column, worded as `given` says."""
+    table, paths = read_table(data, options.reading, task, settings.text_column)
+    task = task or inferred_task(table, [options.label_column], task_flags(given))
+    rows = read_labelled(table, task, options, render(table, task, settings.text_column))
+    return replace(rows, paths=paths).sample(options.samples, settings.seed)
+
+
+def read_table(
+    data: Any, options: ReadOptions, task: Task | None, text_column: str | None
+) -> tuple[pa.Table, tuple[Path, ...]]:
+    """`data` is a path or a table. Returns its rows, and its local files."""
+    with open_rows(data, options, task.premise if task else None, text_column) as source:
+        if source.rows > MAX_ROWS:
+            raise UsageError(f"The input has {source.rows:,} rows, and the limit here is {MAX_ROWS:,}. Take a sample.")
+        return pa.Table.from_batches(source.batches(), source.schema), source.paths
+
+
+def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions) -> Task:
+    """For a run without a task: the labels are those that the columns use."""
+    names = [column or LABEL for column in columns]
+    if not named(table.schema, names[0]):
+        raise UsageError(
+            f"There is no task, and no column {names[0]!r} to take its labels from. "
+            "Give --task FILE, --labels a,b,c or --label-column."
+        )
+    multi_label = bool(flags.multi_label) or any(holds_lists(table, name) for name in names)
+    labels = names_in(table, names, multi_label)
+    log.info("There is no task, so the labels are the %d in the column %r.", len(labels), names[0])
+    return Task.from_labels(labels, *filter(None, [flags.template]), multi_label=multi_label)
+
+
+def read_labelled(table: pa.Table, task: Task, options: LabelOptions, premises: Sequence[Premise | str]) -> Labelled:
+    """Without the rows that are not coded or have no text."""
+    coding = read_truth(table, task, options.label_column)
+    has_text = np.array([isinstance(premise, Premise) for premise in premises], bool)
+    rows = np.flatnonzero(coding.coded & has_text)
+    skipped = {"not_coded": int((~coding.coded).sum()), "no_text": int((coding.coded & ~has_text).sum())}
+    if not len(rows):
+        raise UsageError(
+            f"None of the {len(table):,} rows has both a text and a known label ({skipped['not_coded']:,} are not "
+            "coded). Check --text-column and --label-column; in 0/1 columns, write 0 rather than a blank."
+        )
+    for reason, count in (("are not coded", skipped["not_coded"]), ("have no text", skipped["no_text"])):
+        if count:
+            log.info(f"Skipping {count:,} of {len(table):,} rows that {reason}.")
+    kept = [premise for row in rows.tolist() if isinstance(premise := premises[row], Premise)]
+    table = take(table, rows)
+    return Labelled(task, table, kept, coding.chosen[rows], _documents(table, options.document_column, kept), skipped)
+
+
+def _documents(table: pa.Table, column: str | None, premises: list[Premise]) -> np.ndarray:
+    given = table[find_column(table.schema, column)].to_pylist() if column else [None] * len(premises)
+    numbers: dict[object, int] = {}
+    keys = (text_hash(premise) if key in (None, "") else str(key) for key, premise in zip(given, premises, strict=True))
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])

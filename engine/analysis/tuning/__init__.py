@@ -1,0 +1,1 @@
+"""`engine tune`: a better task from a few known labels."""

@@ -1,0 +1,124 @@
+"""The subcommands. Each imports what it needs when it runs, so that help is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.cli.flags import CORPUS, FOLDER, LABELLED, with_flags
+from engine.cli.tables import show_bench, show_comparison, show_gain, show_metrics
+from engine.settings import (
+    BenchOptions,
+    EvaluateOptions,
+    ExportOptions,
+    FileOptions,
+    Settings,
+    TaskOptions,
+    TuneOptions,
+)
+from export.errors import UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("nli-engine"))
+        raise typer.Exit
+
+
+@app.callback()
+def _engine(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Classify large corpora with an NLI model."""
+
+
+@app.command()
+@with_flags
+def classify(
+    input: Annotated[str, CORPUS],
+    task_options: TaskOptions,
+    settings: Settings,
+    files: FileOptions,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", help=".parquet, .csv or .jsonl; - for standard output. Default: <stem>.classified.parquet"
+        ),
+    ] = None,
+) -> None:
+    """Label a corpus."""
+    from engine.predict import Job
+    from engine.run import classify_file
+    from engine.task import required_task, task_path
+
+    task, source = required_task(task_options, settings.model, input), task_path(task_options, settings.model, input)
+    if files.summary and source and files.summary.resolve() == source.resolve():
+        raise UsageError(f"--summary would replace the task file {files.summary}. Give it a path of its own.")
+    classify_file([Job(task, settings)], input, output, files)
+
+
+@app.command()
+@with_flags
+def export(
+    model: Annotated[str, typer.Argument(help="A Hugging Face id, or a checkpoint's folder.")],
+    output: Annotated[Path, FOLDER],
+    task_options: TaskOptions,
+    options: ExportOptions,
+) -> None:
+    """Convert a checkpoint to a model folder that runs offline."""
+    from engine.model import export_model
+
+    export_model(output=output, task=task_options, **options.keywords())
+
+
+@app.command()
+@with_flags
+def evaluate(labelled: Annotated[str, LABELLED], task_options: TaskOptions, options: EvaluateOptions) -> None:
+    """Measure a model and task against known labels."""
+    from engine.analysis import evaluate
+
+    show_metrics(evaluate(labelled, task_options, **options.keywords()))
+
+
+@app.command()
+@with_flags
+def tune(
+    labelled: Annotated[str, LABELLED],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The task file to write.", metavar="TASK.yaml")],
+    task_options: TaskOptions,
+    options: TuneOptions,
+) -> None:
+    """Pick wordings and thresholds from a few known labels."""
+    from engine.analysis import tune
+
+    show_gain(tune(labelled, output, task_options, **options.keywords()))
+
+
+@app.command()
+@with_flags
+def bench(
+    task_options: TaskOptions,
+    options: BenchOptions,
+    input: Annotated[str | None, typer.Argument(help="The corpus to time.")] = None,
+    compare: Annotated[
+        tuple[Path, Path] | None, typer.Option(help="Set two saved measurements side by side.", metavar="A.json B.json")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="With --compare: also write an HTML page.", metavar="FILE")
+    ] = None,
+) -> None:
+    """Time each speed setting on your own data, on every device or only on --device."""
+    from engine import analysis
+
+    if bool(input) == bool(compare) or (report and not compare):
+        raise UsageError("Give either an input to time, or --compare A.json B.json, which may take --report.")
+    if compare:
+        show_comparison(analysis.compare(*compare, report=report))
+    else:
+        show_bench(analysis.bench(input, task_options, **options.keywords()))

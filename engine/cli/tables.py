@@ -1,0 +1,70 @@
+"""Results as tables on standard output."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+PIPE_WIDTH = 240
+BAR = 24
+
+
+def show(rows: Sequence[Mapping[str, Any]]) -> None:
+    from rich import box  # here, so that help is quick
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table, console = Table(box=box.SIMPLE_HEAD, pad_edge=False), Console()
+    for name, value in rows[0].items():
+        table.add_column(Text(name), justify="left" if isinstance(value, str) else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell(value)) for value in row.values()))  # as Text, so that a label is never markup
+    (console if console.is_terminal else Console(width=PIPE_WIDTH)).print(table)
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " to ".join(map(cell, value))
+    if isinstance(value, float):
+        return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 3}f}"
+    return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def show_metrics(result: dict[str, Any]) -> None:
+    columns = ("support", "predicted", "precision", "recall", "f1", "binary_macro_f1")
+    show([{"label": name, **{key: label[key] for key in columns}} for name, label in result["labels"].items()])
+    if result["rules"]:
+        show([rule | {"then": str(rule["then"]).lower()} for rule in result["rules"]])
+    title = f"{result['rows']:,} rows"
+    show([{title: name, "value": result[name], "95% interval": bounds} for name, bounds in result["intervals"].items()])
+
+
+def show_gain(result: dict[str, Any]) -> None:
+    names = dict.fromkeys([result["metric"], "macro_f1", "accuracy"])
+    show([{"metric": name, **{key: result[key][name] for key in ("before", "cross_validated")}} for name in names])
+    print(f"Cross-validated gain in {result['metric']}: {result['gain']:+.3f} (95%: {cell(result['gain_interval'])})")
+
+
+def show_bench(result: dict[str, Any]) -> None:
+    print(f"{result['model']} on {result['machine']}; {result['rows']:,} rows, {result['labels']:,} labels")
+    show([_bench_row(run) for run in result["runs"]])
+
+
+def show_comparison(result: dict[str, Any]) -> None:
+    for side, saved in result["sides"].items():
+        print(f"{side}: {saved['model']} on {saved['machine']}")
+    runs = sorted(result["runs"], key=lambda run: -run["texts_per_second"])
+    bars = ["#" * max(round(BAR * run["texts_per_second"] / runs[0]["texts_per_second"]), 1) for run in runs]
+    show([{"": run["side"], **_bench_row(run), "speed": bar} for run, bar in zip(runs, bars, strict=True)])
+    if result["ratios"]:
+        show(result["ratios"])
+
+
+def _bench_row(run: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "setting": " ".join(run[key] for key in ("device", "runtime", "precision", "layout")),
+        **{f"{unit}/s": run[f"{unit}_per_second"] for unit in ("texts", "pairs", "tokens")},
+        "peak MB": round(run["peak_megabytes"]),
+        "agreement": f"{run['agreement']:.1%} of {run['compared_texts']:,}" if run["compared_texts"] else "",
+        "whole input": str(timedelta(seconds=round(run["projected_seconds"]))),
+    }

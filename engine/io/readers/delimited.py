@@ -1,0 +1,95 @@
+"""CSV and TSV. Every value stays text, as typed.
+
+Python's own parser reads them, because Arrow's swallows the rows after an unclosed quote and names no lines.
+"""
+
+import csv
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from engine.io.readers.header import TOP_ROWS, filled, find_header, first_row, name_columns
+from engine.io.source import NUMBERS, File, Source, blocks
+from export.errors import UsageError
+
+DELIMITERS = ",;\t|"
+NO_DELIMITER = "\x1f"  # for one column, whose texts may hold any of the others unquoted
+SURVEYED_ROWS = 200
+MAX_CELL_CHARACTERS = 200_000_000
+
+
+def read_delimited(file: File) -> Source:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    delimiter, skipped, header = _find_table(file)
+    unnamed = {index for index, name in enumerate(header) if not name.strip()}
+    used, rows = set[int](), 0
+    # A first pass finds a broken line before any work is spent, and where the spreadsheet's blank tail begins.
+    for count, row in enumerate(_rows(file, delimiter, skipped, len(header)), 1):
+        if any(row) or row == [""]:
+            rows = count
+        if row and unnamed:
+            used.update(index for index in unnamed if row[index])
+    names = name_columns(header, used, skipped, file)
+    start = [row for row in islice(_rows(file, delimiter, skipped, len(header)), SURVEYED_ROWS) if row]
+    numeric = [
+        index for index in names if (cells := "".join(row[index] for row in start)) and not any(map(str.isalpha, cells))
+    ]
+    schema = pa.schema(
+        [pa.field(name, pa.string(), metadata=NUMBERS if index in numeric else None) for index, name in names.items()]
+    )
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        cells = (row or [""] for row in islice(_rows(file, delimiter, skipped, len(header)), rows))
+        for block in blocks(cells, lambda row: sum(map(len, row))):
+            columns = list(zip(*block, strict=True))
+            yield pa.record_batch([columns[index] for index in names], schema)
+
+    return Source(schema, rows, batches)
+
+
+def _find_table(file: File) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of rows above the header, and the header."""
+    with file.text(newline="") as lines:
+        start = list(islice(lines, TOP_ROWS))
+    tops = {delimiter: list(_reader(file, start, delimiter)) for delimiter in DELIMITERS}
+    found = {
+        delimiter: index for delimiter, top in tops.items() if (index := find_header(top, file.expected)) is not None
+    }
+    if not found:
+        widest = max(tops, key=lambda delimiter: next(filter(None, map(filled, tops[delimiter])), 0))
+        found = {widest: first_row(tops[widest], file)}
+    delimiter = max(found, key=lambda delimiter: (-found[delimiter], len(tops[delimiter][found[delimiter]])))
+    header = tops[delimiter][found[delimiter]]
+    return delimiter if len(header) > 1 else NO_DELIMITER, found[delimiter], header
+
+
+def _reader(file: File, lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    return csv.reader(
+        lines, delimiter=delimiter, strict=strict, quoting=csv.QUOTE_MINIMAL if file.options.quotes else csv.QUOTE_NONE
+    )
+
+
+def _rows(file: File, delimiter: str, skipped: int, width: int) -> Iterator[list[str]]:
+    """The rows below the header. A blank line is a row, [], only in a table of one column."""
+    with file.text(newline="") as lines:
+        top = _reader(file, lines, delimiter)
+        for _ in islice(top, skipped + 1):
+            pass
+        reader, line = _reader(file, lines, delimiter, strict=True), top.line_num + 1
+        try:
+            for row in reader:
+                if len(row) == width or (width == 1 and not row):
+                    yield row
+                elif filled(row):
+                    raise UsageError(
+                        f"{file.name}, line {line}: {len(row)} cells, but the header has {width}. "
+                        f"Put a text that holds {delimiter!r} or a line break in double quotes, and close every quote."
+                    )
+                line = top.line_num + reader.line_num + 1
+        except csv.Error as error:
+            raise UsageError(
+                f"{file.name}, line {line}: a quote is not closed where its cell ends ({error}). "
+                'Inside a quoted cell write "" for a quote. If this file quotes nothing, add --no-quotes.'
+            ) from error

@@ -1,0 +1,20 @@
+"""Uniform samples of an input."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from engine.io.source import Source
+from engine.io.tables import take
+
+
+def sample_rows(source: Source, rows: int, seed: int | Sequence[int]) -> pa.Table:
+    """Up to `rows` rows drawn without replacement, in the order drawn."""
+    drawn = np.random.default_rng(seed).choice(source.rows, min(rows, source.rows), replace=False)
+    ascending, found, start = np.sort(drawn), [take(source.schema.empty_table(), drawn[:0])], 0
+    for batch in source.batches():
+        here = ascending[slice(*np.searchsorted(ascending, [start, start + len(batch)]))]
+        found += [take(pa.table(batch), here - start)] if len(here) else []
+        start += len(batch)
+    return pa.concat_tables(found).take(np.searchsorted(ascending, drawn))

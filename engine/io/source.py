@@ -1,0 +1,86 @@
+"""What the readers take and give."""
+
+import codecs
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+import pyarrow as pa
+from pyarrow.fs import FileSystem
+
+from engine.settings import ReadOptions
+from export.errors import UsageError
+
+BATCH_ROWS = 4096
+BATCH_BYTES = 16 << 20
+NUMBERS = {b"holds": b"numbers"}  # marks a column of ids or dates that is kept as text, but is not one to classify
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows that can be read any number of times."""
+
+    schema: pa.Schema
+    rows: int
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    paths: tuple[Path, ...] = ()  # its local files
+
+    @staticmethod
+    def of(table: pa.Table) -> "Source":
+        return Source(table.schema, len(table), lambda: iter(table.to_batches()))
+
+    def select(self, names: list[str]) -> "Source":
+        schema = pa.schema([self.schema.field(name) for name in names], self.schema.metadata)
+        return replace(self, schema=schema, batches=lambda: (batch.select(names) for batch in self.batches()))
+
+
+@dataclass(frozen=True)
+class File:
+    filesystem: FileSystem
+    path: str
+    name: str  # for messages
+    options: ReadOptions
+    expected: str  # a column by which the header of a table is recognised
+    partitions: dict[str, str | None] = field(default_factory=dict)
+
+    @contextmanager
+    def text(self, newline: str | None = None) -> Iterator[Iterator[str]]:
+        """The file's lines. A byte that does not fit the encoding is an error, never a guess."""
+        encoding = self.options.encoding
+        try:
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        except LookupError as error:
+            raise UsageError(f"--encoding {encoding} is unknown. Usual ones are utf-8, cp1252 and utf-16.") from error
+        advice = "Name its encoding with --encoding: Excel writes cp1252, or utf-16 for Unicode Text."
+
+        def checked(stream: TextIO) -> Iterator[str]:
+            first = stream.readline()
+            if "\0" in first:  # UTF-16 without a byte-order mark is valid UTF-8
+                raise UsageError(f"{self.name} is not {encoding} text. {advice}")
+            if first:
+                yield first
+            yield from stream
+
+        try:
+            with io.TextIOWrapper(self.filesystem.open_input_stream(self.path), codec, newline=newline) as stream:
+                yield checked(stream)
+        except UnicodeError as error:
+            raise UsageError(f"{self.name} is not {encoding} text. {advice}") from error
+
+
+def blocks(rows: Iterable[Row], size: Callable[[Row], int]) -> Iterator[list[Row]]:
+    """Rows in lists that are bounded in both count and size."""
+    block, total = list[Row](), 0
+    for row in rows:
+        block.append(row)
+        total += size(row)
+        if len(block) >= BATCH_ROWS or total >= BATCH_BYTES:
+            yield block
+            block, total = [], 0
+    if block:
+        yield block

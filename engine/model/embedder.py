@@ -1,0 +1,39 @@
+"""Sentence embeddings from a small encoder, through the same graph, layout and runner."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from engine.model.resolving import converted
+from engine.runtime import Device, Meter, Runner
+from engine.text import Arranger, Premises, Tokenizer
+from export.folder import EMBEDDER, MANIFEST, Manifest, ModelFolder, open_folder
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MULTILINGUAL_VOCABULARY = 200_000  # mDeBERTa and XLM-R have more pieces than this, and English models fewer
+MAX_TOKENS = 256  # both were trained on shorter texts
+
+
+def embedder_for(model: ModelFolder) -> ModelFolder:
+    """The embedding model bundled in `model`, else the one that suits its languages."""
+    if (model.path / EMBEDDER / MANIFEST).exists():
+        return open_folder(model.path / EMBEDDER)
+    return converted(default_embedder(model.manifest), None, embeds=True)
+
+
+def default_embedder(model: Manifest) -> str:
+    return MULTILINGUAL if model.vocabulary > MULTILINGUAL_VOCABULARY else ENGLISH
+
+
+class Embedder:
+    def __init__(self, folder: ModelFolder, device: Device) -> None:
+        self.manifest = replace(folder.manifest, max_tokens=min(folder.manifest.max_tokens, MAX_TOKENS))
+        self._arranger = Arranger(self.manifest, Tokenizer(folder), "pair", truncate=False)
+        self._runner = Runner(folder, device)
+
+    def embed(self, premises: Premises, meter: Meter) -> np.ndarray:
+        """[premises, width], each of length 1."""
+        sequences, fitted = self._arranger.arrange(premises, ("",), np.ones((len(premises), 1), bool))
+        vectors = fitted.mean(self._runner.run(sequences, meter))
+        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)

@@ -1,0 +1,74 @@
+"""Loads a model onto its device, as a scorer."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from engine.model.cache import ScoreCache
+from engine.model.embedder import Embedder, embedder_for
+from engine.model.entailment import find_outputs
+from engine.model.gpu_check import check_gpu
+from engine.model.resolving import resolve
+from engine.model.scorer import HeadScorer, Scorer
+from engine.runtime import Device, Runner, Runtime, cpu_count, find_runtime
+from engine.settings import DEFAULT_MODEL, Settings
+from engine.text import Arranger, Tokenizer
+from export.errors import UsageError
+from export.folder import ModelFolder, is_runnable, open_folder
+from export.identity import digest
+
+
+def load_scorer(settings: Settings) -> Scorer:
+    scores, runtime = ScoreCache(settings.cache) if settings.cache else None, find_runtime(settings.runtime)
+    folder, device = _place(runtime, settings)
+    if not folder.manifest.head:
+        find_outputs(folder.manifest, settings)  # refuse before the slow part
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(runtime.start, folder, device, settings.model or DEFAULT_MODEL)
+        layout, truncate = settings.layout or folder.manifest.layout, settings.long_text == "truncate"
+        arranger = Arranger(folder.manifest, Tokenizer(folder), layout, truncate)
+        cpu_count()  # slow the first time, so it is asked while the weights load
+        runner = starting.result()
+    if device.is_gpu:
+        # In fp32, except a folder exported in fp16: that was measured against fp32 on a CPU when it was made.
+        check_gpu(runner, arranger.tokenizer, lambda: resolve(replace(settings, precision=None)))
+    return scorer_of(arranger, runner, settings, scores)
+
+
+def scorer_of(arranger: Arranger, runner: Runner, settings: Settings, cache: ScoreCache | None = None) -> Scorer:
+    if arranger.manifest.head:
+        return HeadScorer(arranger, runner, 0, None, cache)
+    return Scorer(arranger, runner, *find_outputs(arranger.manifest, settings), cache)
+
+
+def _place(runtime: Runtime, settings: Settings) -> tuple[ModelFolder, Device]:
+    path, is_int8 = Path(settings.model or DEFAULT_MODEL), settings.precision == "int8"
+    if is_int8 := is_int8 or (is_runnable(path) and open_folder(path).manifest.precision == "int8"):
+        if "int8" not in runtime.precisions["cpu"]:
+            raise UsageError(f"int8 runs only in ONNX Runtime. Leave out --runtime {runtime.name}.")
+        if settings.device.startswith("cuda"):
+            raise UsageError("int8 is for CPUs. Use --device cpu, or a model in fp16 or fp32.")
+    device = runtime.choose_device(
+        "cpu" if is_int8 and settings.device == "auto" else settings.device, settings.threads
+    )
+    usual = runtime.precisions[device.kind][0]
+    if runtime.runs_graphs:
+        return resolve(settings, usual), device
+    # The fp32 folder gives the tokenizer and the commit.
+    exact, precision = resolve(replace(settings, precision=None)), settings.precision or usual
+    fingerprint = digest(exact.manifest.fingerprint, runtime.name, precision).hex()[:32]
+    return ModelFolder(exact.path, replace(exact.manifest, precision=precision, fingerprint=fingerprint)), device
+
+
+def load_embedder(scorer: Scorer, settings: Settings) -> Embedder:
+    # Where another runtime runs the model, ONNX Runtime may be unable to use the GPU.
+    device = scorer.device if find_runtime(settings.runtime).runs_graphs else Device(threads=settings.threads)
+    return Embedder(embedder_for(scorer.runner.folder), device)
+
+
+def shared_loader() -> Callable[[Settings], Scorer]:
+    """A `load_scorer` for several jobs, which loads each model once."""
+    load = cache(load_scorer)
+    return lambda settings: load(replace(settings, prefix=""))

@@ -1,0 +1,126 @@
+"""The one scoring function. Everything else only chooses which pairs it is given."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engine.model.cache import PairKeys, ScoreCache
+from engine.model.logits import LOGITS, unscored
+from engine.runtime import Device, Meter, Runner
+from engine.settings import Layout
+from engine.task import Task
+from engine.text import Arranger, Premises, Windows
+from export.errors import UsageError
+from export.folder import Manifest, ModelFolder
+
+
+@dataclass(frozen=True)
+class Scorer:
+    arranger: Arranger
+    runner: Runner
+    entailment: int
+    contradiction: int | None
+    cache: ScoreCache | None = None
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.arranger.manifest
+
+    @property
+    def layout(self) -> Layout:
+        return self.arranger.layout
+
+    @property
+    def device(self) -> Device:
+        return self.runner.device
+
+    def score(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        """`wanted` is [premises, hypotheses] of bool; the result has that shape, and holds LOGITS."""
+        result, missing = unscored(*wanted.shape), wanted
+        if self.cache:
+            keys = PairKeys(self.identity(hypotheses), premises.items, hypotheses)
+            self.cache.read(keys, wanted, result)
+            missing = wanted & np.isnan(result["entailment"])
+            meter.cached += int(wanted.sum() - missing.sum())
+        if missing.any():
+            result[missing] = self._compute(premises, hypotheses, missing, meter)
+            if self.cache:
+                self.cache.write(keys, missing, result)
+        return result
+
+    def fill(
+        self, logits: np.ndarray, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter
+    ) -> None:
+        """Score the `wanted` pairs that `logits` lacks, into it."""
+        if (missing := wanted & np.isnan(logits["entailment"])).any():
+            logits[missing] = self.score(premises, hypotheses, missing, meter)[missing]
+
+    def for_task(self, task: Task) -> "Scorer":
+        """Refuses a task that this model cannot do."""
+        if task.needs_contradiction and self.contradiction is None:
+            outputs = ", ".join(self.manifest.outputs)
+            raise UsageError(
+                f"This task needs the output that means contradiction. Name it with --contradiction-label: {outputs}."
+            )
+        for hypotheses in filter(None, (task.hypotheses, task.rule_hypotheses)):
+            self.arranger.prepare(hypotheses)  # refuses one that is too long
+        return self
+
+    def identity(self, hypotheses: tuple[str, ...]) -> list[object]:
+        """All that determines a pair's logits, besides the pair. Every other identity is derived from this one."""
+        model, prefix = self.manifest, self.arranger.prepare(hypotheses).prefix.tolist()
+        reading = model.max_tokens, self.layout, prefix, self.arranger.truncate
+        return [model.fingerprint, *reading, self.entailment, self.contradiction]
+
+    def variant(self, layout: Layout, folder: ModelFolder | None = None) -> "Scorer":
+        """In another layout, and with `folder` in another precision."""
+        runner = Runner(folder, self.device) if folder else self.runner
+        arranger = Arranger(runner.folder.manifest, self.arranger.tokenizer, layout, self.arranger.truncate)
+        return replace(self, arranger=arranger, runner=runner)
+
+    def _compute(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted)
+        outputs = self.runner.run(sequences, meter)
+        entailment = outputs[:, self.entailment]
+        margin = entailment - (np.nan if self.contradiction is None else outputs[:, self.contradiction])
+        meter.pairs += len(fitted.truncated)
+        return pooled(fitted, entailment, margin)
+
+
+@dataclass(frozen=True)
+class HeadScorer(Scorer):
+    """A fixed head reads each premise once. A label's output stands for both logits of its pair."""
+
+    names: tuple[str, ...] = ()  # the task's labels, in its order
+
+    def for_task(self, task: Task) -> Scorer:
+        manifest = self.manifest
+        if set(task.names) != set(manifest.outputs) or task.multi_label != (manifest.head == "multi"):
+            raise UsageError(
+                f"{manifest.source} has a fixed {manifest.head}-label head for {', '.join(manifest.outputs)}, "
+                "and cannot score other labels. Leave out --task and --labels, or choose an NLI model."
+            )
+        if task.rule_hypotheses:
+            raise UsageError(
+                f"{manifest.source} has a fixed head, and cannot score the rule's hypothesis "
+                f"{task.rule_hypotheses[0]!r}. Leave out --task, or remove that rule."
+            )
+        return replace(self, names=tuple(task.names))
+
+    def score(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        return super().score(premises, self.names, wanted, meter)
+
+    def _compute(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
+        sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted)
+        place = {name: index for index, name in enumerate(self.manifest.outputs)}
+        outputs = self.runner.run(sequences, meter)[:, [place[name] for name in self.names]]
+        meter.pairs += int(wanted.sum())
+        return pooled(fitted, outputs, outputs)[wanted[wanted.any(1)]]
+
+
+def pooled(fitted: Windows, entailment: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """The readings' logits, [readings, ...], as their pairs' LOGITS."""
+    logits = np.empty((len(fitted.truncated), *entailment.shape[1:]), LOGITS)
+    logits["entailment"], logits["margin"] = fitted.mean(entailment), fitted.highest(margin)
+    logits["truncated"].T[:] = fitted.truncated
+    return logits

@@ -1,0 +1,31 @@
+"""The exact predictor: the rules first, then the model for every label that they leave open."""
+
+from functools import cached_property
+
+from engine.model import ChunkBudget, Scorer, any_truncated, unscored
+from engine.predict.predictions import Predictions, decide, deciding
+from engine.predict.rules import apply_rules
+from engine.runtime import Meter
+from engine.task import Task
+from engine.text import Premises
+from export.identity import digest
+
+
+class ExactPredictor:
+    def __init__(self, task: Task, scorer: Scorer) -> None:
+        self.task, self.scorer = task, scorer.for_task(task)
+
+    @cached_property
+    def identity(self) -> bytes:
+        sets = filter(None, (self.task.hypotheses, self.task.rule_hypotheses))
+        return digest(self.task.to_dict(), *map(self.scorer.identity, sets))
+
+    @cached_property
+    def budget(self) -> ChunkBudget:
+        return ChunkBudget.of(self.scorer, self.task.hypotheses)
+
+    def predict(self, premises: Premises, meter: Meter) -> Predictions:
+        logits = unscored(len(premises), len(self.task.labels))
+        ruling = apply_rules(self.task, self.scorer, premises, logits, meter)
+        self.scorer.fill(logits, premises, self.task.hypotheses, ruling.open, meter)
+        return decide(self.task, deciding(self.task, logits), ruling, any_truncated(logits))

@@ -1,1 +1,0 @@
-"""The one reader: any supported input becomes Arrow batches with one schema."""

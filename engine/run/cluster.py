@@ -1,0 +1,189 @@
+"""Runs chunks on Ray Data. The driver reads, saves progress and writes, so workers need only the model."""
+
+import logging
+import pickle
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from engine.io import SavedJournal, Source, Table, claim, write_parquet, writing
+from engine.model import shared_loader
+from engine.predict import Job
+from engine.run.chunks import Chunk
+from engine.run.columns import result_schema
+from engine.run.run import Run, result_bytes
+from engine.runtime import Meter, cpu_count
+from engine.settings import FileOptions, Settings
+from engine.task import Task
+from engine.text import Premises
+from export.atomic import replacing
+from export.errors import UsageError
+
+if TYPE_CHECKING:
+    from engine.predict.agreement import Certificate
+
+log = logging.getLogger(__name__)
+
+CORES_AN_ACTOR = 4
+WAVE_BYTES = 256 << 20  # of input, held by the driver while the actors work on it
+PART_ROWS = 1_000_000
+PARTS = "part-[0-9][0-9][0-9][0-9][0-9][0-9].parquet"
+
+
+def classify_on_ray(jobs: list[Job], source: Source, output: Path, options: FileOptions) -> dict[str, Any]:
+    with claim(output := output.resolve()) as work:
+        _check_output(output, source, options)
+        with _cluster(options.ray or "local") as ray, SavedJournal(work) as journal:
+            run = Run(jobs, source, journal)
+            with replacing(output, work / "parts") as parts, closing(run.batches(_computed(ray, run))) as batches:
+                _write_parts(run.schema, batches, parts)
+    return run.summary()
+
+
+class Worker:
+    """One actor: a GPU, or a group of cores."""
+
+    def __init__(self, parts: list[tuple[Task, Settings, "Certificate | None"]], identities: list[bytes]) -> None:
+        load, self._identities = shared_loader(), identities
+        self._parts = [(job := Job(task, settings, load), job.predictor(proof)) for task, settings, proof in parts]
+
+    def __call__(self, work: pa.Table) -> pa.Table:
+        if [predictor.identity for _, predictor in self._parts] != self._identities:
+            raise UsageError(
+                "A worker loaded other models than the driver did. Export one to a folder that all nodes share."
+            )
+        answers = []
+        for item in work.to_pylist():
+            for number, (texts, (job, predictor)) in enumerate(
+                zip(pickle.loads(item["texts"]), self._parts, strict=True)
+            ):
+                results = result_bytes(
+                    predictor, Premises(list(texts.premises)), texts, result_schema(job), meter := Meter()
+                )
+                counts = {"pairs": meter.pairs, "cached": meter.cached, "tokens": meter.tokens}
+                answers.append({"chunk": item["chunk"], "part": number, "results": results, "work": counts})
+        return pa.Table.from_pylist(answers)
+
+
+def _computed(ray: Any, run: Run) -> Iterator[Chunk]:
+    """The run's chunks, each after its results have reached the journal."""
+    wave, size = list[Chunk](), 0
+    for chunk in run.chunks():
+        wave.append(chunk)
+        size += sum(batch.nbytes for batch in chunk.batches)
+        if size >= WAVE_BYTES:
+            yield from _compute(ray, run, wave)
+            wave, size = [], 0
+    yield from _compute(ray, run, wave)
+
+
+def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
+    work = [
+        pa.table({"chunk": [index], "texts": [pickle.dumps(chunk.texts)]})
+        for index, chunk in enumerate(wave)
+        if not all(run.journal.had(part.key(texts)) for part, texts in zip(run.parts, chunk.texts, strict=True))
+    ]
+    if not work:
+        return wave
+    changes, actors, resources = _actors(ray, run.parts[0].job)
+    parts = [(part.job.task, replace(_portable(part.job), **changes), part.certificate) for part in run.parts]
+    answers = ray.data.from_arrow(work).map_batches(
+        Worker,
+        fn_constructor_args=(parts, [part.predictor.identity for part in run.parts]),
+        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(actors, len(work)), max_size=actors),
+        batch_size=None,
+        batch_format="pyarrow",
+        **resources,
+    )
+    for batch in answers.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for answer in batch.to_pylist():
+            chunk, part = wave[answer["chunk"]], run.parts[answer["part"]]
+            run.journal.remember(part.key(chunk.texts[answer["part"]]), partial(answer.get, "results"))
+            part.tally.work.add(Meter(**answer["work"]))
+            run.count.under_way[chunk.start] = len(chunk)
+    return wave
+
+
+def _portable(job: Job) -> Settings:
+    """The job's settings for a process in another folder, whose cache may hold another commit of the model."""
+    settings = replace(job.settings, cache=job.settings.cache and job.settings.cache.absolute())
+    if (folder := Path(settings.model or "")).is_dir():
+        return replace(settings, model=str(folder.absolute()))
+    return replace(settings, revision=job.manifest.revision)
+
+
+def _actors(ray: Any, job: Job) -> tuple[dict[str, Any], int, dict[str, int]]:
+    """The workers' own settings, how many there are, and what each holds. They use the driver's kind of device."""
+    settings, cluster = job.settings, ray.cluster_resources()
+    cores, cards = int(cluster.get("CPU", 1)), int(cluster.get("GPU", 0))
+    if job.exact.scorer.device.is_gpu:
+        return {"device": "cuda"}, max(cards, 1), {"num_gpus": 1}
+    if cards and settings.device == "auto":
+        log.warning(
+            "The cluster's GPUs stay idle, because the driver has none. Start the command on a node with a GPU."
+        )
+    threads = min(settings.threads or min(CORES_AN_ACTOR, max(cores // 2, 1)), max(cores, 1))
+    return {"device": "cpu", "threads": threads}, max(cores // threads, 1), {"num_cpus": threads}
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Any]:
+    try:
+        import ray
+        import ray.data
+    except ImportError as error:
+        raise UsageError('--ray needs the `ray` extra: pip install ".[ray]".') from error
+    ours = not ray.is_initialized()
+    # A private cluster listens on loopback only. Without an address Ray would join any that it finds.
+    local = (
+        {"num_cpus": cpu_count(), "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        if address == "local"
+        else {}
+    )
+    try:
+        if ours:
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **local)
+    except (ConnectionError, ValueError) as error:
+        raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}") from error
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    try:
+        yield ray
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _check_output(output: Path, source: Source, options: FileOptions) -> None:
+    if not output.exists():
+        return
+    if not output.is_dir() or not all(path.match(PARTS) for path in output.iterdir()):
+        raise UsageError(f"{output} exists and holds more than the parts of a Ray run. Name a new or empty folder.")
+    if any(path.resolve().is_relative_to(output.resolve()) for path in source.paths):
+        raise UsageError(f"{output} is an input, and an input is never replaced. Write to another folder.")
+    if any(output.iterdir()) and not options.overwrite:
+        raise UsageError(f"{output} exists. Add --overwrite to replace it, or name another output with -o.")
+
+
+def _write_parts(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folder: Path) -> None:
+    """The parts, in the order of their names, hold the rows in input order."""
+
+    def part(rest: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = 0
+        while rows < PART_ROWS and (batch := next(rest, None)) is not None:
+            rows += len(batch)
+            yield batch
+
+    folder.mkdir()
+    first = next(batches, None)
+    for index in count():
+        with writing(folder / f"part-{index:06}.parquet") as sink:
+            write_parquet(Table(schema, part(chain([] if first is None else [first], batches))), sink)
+        if (first := next(batches, None)) is None:
+            return

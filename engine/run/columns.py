@@ -1,0 +1,62 @@
+"""Turns predictions into the output's new columns."""
+
+import numpy as np
+import pyarrow as pa
+
+from engine.predict import Job, Predictions
+from engine.task import Task
+
+
+def result_schema(job: Job) -> pa.Schema:
+    task, prefix = job.task, job.settings.prefix
+
+    def by_label(kind: pa.DataType) -> pa.DataType:
+        return pa.struct([(name, kind) for name in task.names])
+
+    types = (
+        {"prediction": pa.list_(pa.string())}
+        if task.multi_label
+        else {"prediction": pa.string(), "confidence": pa.float32()}
+    )
+    types |= {"scores": by_label(pa.float32()), "prediction_status": pa.string()}
+    if job.settings.agreement or task.has_rules:
+        types["decided_by"] = by_label(pa.string()) if task.multi_label else pa.string()
+    return pa.schema([(prefix + name, kind) for name, kind in types.items()])
+
+
+def result_batch(task: Task, predictions: Predictions, rows: list[int | str], schema: pa.Schema) -> pa.RecordBatch:
+    """`rows` holds each row's premise, or its status if it has none."""
+
+    def by_label(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+        columns = [pa.array(column, kind, from_pandas=True) for column in np.ascontiguousarray(values.T)]
+        return pa.StructArray.from_arrays(columns, task.names)
+
+    scores, chosen, names = (
+        predictions.scores,
+        predictions.chosen,
+        pa.array([*task.names, task.none_label], pa.string()),
+    )
+    if task.multi_label:
+        chosen = np.column_stack([chosen, ~chosen.any(1) & (task.none_label is not None)])
+        offsets = pa.array(np.concatenate([[0], np.cumsum(chosen.sum(1))]), pa.int32())
+        columns = [pa.ListArray.from_arrays(offsets, names.take(chosen.nonzero()[1]))]
+    else:
+        best = chosen.argmax(1)
+        columns = [
+            names.take(pa.array(best, mask=~chosen.any(1))),
+            pa.array(scores[np.arange(len(best)), best], from_pandas=True),
+        ]
+    columns.append(by_label(scores, pa.float32()))
+
+    statuses = np.where(predictions.truncated, "truncated", "ok").tolist()
+    premises = pa.array([None if isinstance(row, str) else row for row in rows], pa.int32())
+    columns = [column.take(premises) for column in columns]
+    columns.append(pa.array([row if isinstance(row, str) else statuses[row] for row in rows], pa.string()))
+    if schema.names[-1].endswith("decided_by"):
+        decided_by = predictions.decided_by
+        columns.append(
+            (by_label(decided_by, pa.string()) if task.multi_label else pa.array(decided_by, pa.string())).take(
+                premises
+            )
+        )
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

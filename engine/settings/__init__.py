@@ -1,0 +1,19 @@
+"""Every option, defined once, and the plugins that add commands and runtimes. Uses no other package of `engine`."""
+
+from engine.settings.commands import BenchOptions, EvaluateOptions, ExportOptions, FileOptions, TuneOptions
+from engine.settings.groups import (
+    DEFAULT_MODEL,
+    DEFAULT_TEMPLATE,
+    PREDICTING,
+    SCORING,
+    Format,
+    LabelOptions,
+    Layout,
+    Metric,
+    ReadOptions,
+    Settings,
+    TaskOptions,
+    overwriting,
+)
+from engine.settings.options import Options, group, option
+from engine.settings.plugins import COMMANDS, RUNTIMES, load_plugins

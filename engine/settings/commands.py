@@ -1,0 +1,60 @@
+"""Each command's options: some shared groups, and a few of its own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.settings.groups import PREDICTING, SCORING, LabelOptions, ReadOptions, Settings, overwriting
+from engine.settings.options import Options, group, option
+from export.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(Options):
+    """How `classify` reads its input and writes its output."""
+
+    reading: ReadOptions = group(ReadOptions)
+    overwrite: bool = overwriting()
+    summary: Path | None = option(None, "Write the run's record as JSON.", "FILE")
+    escape_formulas: bool = option(True, "In CSV, put ' before text that a spreadsheet would run as a formula.")
+    shard: str | None = option(None, "Do only share I of N, counting from 0, into OUTPUT/part-I-of-N.parquet.", "I/N")
+    ray: str | None = option(None, "Run on Ray, and write a folder of Parquet parts.", "local|ADDRESS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    settings: Settings = group(Settings, *PREDICTING, "device", "long_text", "seed", "layout", "runtime", "cache")
+    reading: ReadOptions = group(ReadOptions)
+    calibrate: str | None = option(None, "Fit int8 to this corpus, not to the text that ships with the engine.", "FILE")
+    overwrite: bool = overwriting()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(Options):
+    settings: Settings = group(Settings, "prefix")
+    known: LabelOptions = group(LabelOptions, "samples", "metric")
+    prediction_column: str | None = option(
+        None, "Measure this column, from an earlier run or a second coder, and run no model.", "NAME"
+    )
+    include_seen: bool = option(False, "Also measure the rows that the model was trained on or the task tuned on.")
+    report: Path | None = option(None, "Write an HTML page for error analysis.", "FILE")
+    json: Path | None = option(None, "Write every metric as JSON.", "FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions(Options):
+    settings: Settings = group(Settings, *PREDICTING)
+    known: LabelOptions = group(LabelOptions)
+    overwrite: bool = overwriting()
+    json: Path | None = option(None, "Write the result as JSON.", "FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(Options):
+    settings: Settings = group(Settings, *SCORING, "layout")
+    reading: ReadOptions = group(ReadOptions)
+    seconds: float = option(10.0, "Time each setting for about this long.")
+    json: Path | None = option(None, "Save the measurements, for --compare.", "FILE")
+
+    def check(self) -> None:
+        if not self.seconds > 0:
+            raise UsageError(f"--seconds is {self.seconds}; it must be above 0.")

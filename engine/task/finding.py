@@ -1,0 +1,54 @@
+"""Finds the task that a call means."""
+
+import logging
+from pathlib import Path
+
+from engine.settings import DEFAULT_TEMPLATE, TaskOptions
+from engine.task.task import Task
+from export.errors import UsageError
+from export.folder import TASK
+
+log = logging.getLogger(__name__)
+
+NO_TASK = "There is no task. Give --labels a,b,c or --task FILE, or put a task.yaml beside the input."
+
+
+GivenTask = Task | TaskOptions | str | Path | None
+"""A task, the flags that name one, a task file, or None to look for one."""
+
+
+def find_task(given: GivenTask, model: str | None, input: object) -> Task | None:
+    """The task that is given or named, else the one saved with the model, else the one beside the input."""
+    if isinstance(given, Task):
+        return given
+    options = task_flags(given)
+    if options.task and options.labels is not None:
+        raise UsageError("--task and --labels both name a task. Give one of them.")
+    if options.labels is not None:
+        template = DEFAULT_TEMPLATE if options.template is None else options.template
+        return Task.from_labels(options.labels, template, multi_label=bool(options.multi_label))
+    path = task_path(given, model, input)
+    if path and not options.task:
+        log.info("Using the task in %s", path)
+    return Task.load(path, options) if path else None
+
+
+def required_task(given: GivenTask, model: str | None, input: object) -> Task:
+    if task := find_task(given, model, input):
+        return task
+    raise UsageError(NO_TASK)
+
+
+def task_flags(given: GivenTask) -> TaskOptions:
+    if isinstance(given, TaskOptions):
+        return given
+    return TaskOptions(task=Path(given) if isinstance(given, str | Path) else None)
+
+
+def task_path(given: GivenTask, model: str | None, input: object) -> Path | None:
+    """The file that `find_task` reads."""
+    options = task_flags(given)
+    if isinstance(given, Task) or options.task or options.labels is not None:
+        return options.task
+    folders = [*([Path(model)] if model else []), *([Path(input).parent] if isinstance(input, str | Path) else [])]
+    return next((folder / TASK for folder in folders if (folder / TASK).is_file()), None)

@@ -1,0 +1,163 @@
+"""A task: the labels, their hypotheses, and how scores become predictions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+from engine.settings import DEFAULT_TEMPLATE, TaskOptions
+from engine.task.file import TaskFile, read_file, refuse_repeats
+from engine.task.rule import Rule
+from export.errors import UsageError
+
+MAX_LABELS = 10_000
+SENTENCE_ENDS = (".", "!", "?", "。", "！", "？")
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    hypothesis: str
+    threshold: float | None = None
+    alternatives: tuple[str, ...] = ()
+    group: str | None = None
+    rules: tuple[Rule, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.name.strip():
+            raise UsageError("A label has no name. Name it or remove it.")
+        if not self.hypothesis.strip():
+            raise UsageError(f"The label {self.name!r} has a blank hypothesis.")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise UsageError(f"The threshold of {self.name!r} is {self.threshold}; it must lie between 0 and 1.")
+
+
+@dataclass(frozen=True)
+class Task:
+    labels: tuple[Label, ...]
+    multi_label: bool = False
+    none_label: str | None = None
+    premise: str | None = None
+    model: str | None = None
+    revision: str | None = None
+    tuned_on: str | None = None  # hashes of the labelled texts that chose wordings and thresholds
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", tuple(self.labels))
+        object.__setattr__(self, "multi_label", self.multi_label or len(self.labels) == 1)
+        if not self.labels:
+            raise UsageError("The task has no labels. Give at least one.")
+        if len(self.labels) > MAX_LABELS:
+            raise UsageError(f"The task has {len(self.labels):,} labels, and the limit is {MAX_LABELS:,}. Split it.")
+        refuse_repeats([*self.names, self.none_label])
+        has_threshold = any(label.threshold is not None for label in self.labels)
+        if not self.multi_label and (has_threshold or self.none_label is not None):
+            key = "threshold" if has_threshold else "none_label"
+            raise UsageError(f"{key} belongs to multi-label tasks. Remove it, or set multi_label: true.")
+
+    @classmethod
+    def from_labels(
+        cls, labels: Iterable[str] | Mapping[str, str], template: str = DEFAULT_TEMPLATE, **fields: Any
+    ) -> "Task":
+        """`labels` are names (one string: separated by commas), or a mapping from name to hypothesis."""
+        if isinstance(labels, Mapping):
+            return cls(tuple(Label(str(name), hypothesis) for name, hypothesis in labels.items()), **fields)
+        if isinstance(labels, str):
+            labels = [name.strip() for name in labels.split(",") if name.strip()]
+        return cls(tuple(Label(name, fill_template(template, name)) for name in map(str, labels)), **fields)
+
+    @classmethod
+    def load(cls, path: str | Path, flags: TaskOptions = TaskOptions()) -> "Task":
+        """`flags` win over the file."""
+        file = read_file(Path(path))
+        try:
+            return _task(file, flags, Path(path).parent)
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Task":
+        return _task(TaskFile.model_validate(fields), TaskOptions(), Path())
+
+    @property
+    def names(self) -> list[str]:
+        return [label.name for label in self.labels]
+
+    @property
+    def hypotheses(self) -> tuple[str, ...]:
+        return tuple(label.hypothesis for label in self.labels)
+
+    @property
+    def rule_hypotheses(self) -> tuple[str, ...]:
+        """Those that only rules use."""
+        own = set(self.hypotheses)
+        return tuple(dict.fromkeys(hypothesis for hypothesis in self._claims() if hypothesis not in own))
+
+    @property
+    def has_rules(self) -> bool:
+        return any(label.rules for label in self.labels)
+
+    @property
+    def needs_contradiction(self) -> bool:
+        """Whether any hypothesis is judged alone, rather than against the other labels'."""
+        return self.multi_label or bool(self._claims())
+
+    def _claims(self) -> list[str]:
+        return [claim for label in self.labels for rule in label.rules for claim in (*rule.entails, *rule.not_entails)]
+
+    @property
+    def thresholds(self) -> list[float]:
+        return [DEFAULT_THRESHOLD if label.threshold is None else label.threshold for label in self.labels]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The task as a task file spells it, less `tuned_on`, which changes no result."""
+        fields = asdict(
+            replace(self, tuned_on=None),
+            dict_factory=lambda items: {key: value for key, value in items if value not in (None, ())},
+        )
+        return fields | {"labels": {label.pop("name"): label for label in fields["labels"]}}
+
+
+def fill_template(template: str, name: str) -> str:
+    try:
+        slots = {slot for _, slot, _, _ in Formatter().parse(template) if slot is not None}
+        if slots in ({""}, {"0"}, {"label"}):
+            return template.format(name, label=name)
+    except (ValueError, IndexError):
+        pass
+    raise UsageError(f"The template {template!r} needs one {{}} where the label goes, as in {DEFAULT_TEMPLATE!r}.")
+
+
+def _task(file: TaskFile, options: TaskOptions, folder: Path) -> Task:
+    template, *other_templates = file.template or [DEFAULT_TEMPLATE]
+    labels = []
+    for name, entry in file.labels.items():
+        rules = (
+            Rule(rule.name or f"{name} rule {place}", **rule.model_dump(exclude={"name"}))
+            for place, rule in enumerate(entry.rules, 1)
+        )
+        label = Label(
+            name,
+            entry.hypothesis or fill_template(template, name),
+            entry.threshold,
+            entry.alternatives,
+            entry.group,
+            tuple(rules),
+        )
+        if entry.hypothesis is None:
+            label = replace(label, alternatives=_wordings(label, [template, *other_templates]))
+        labels.append(
+            label if options.template is None else replace(label, hypothesis=fill_template(options.template, name))
+        )
+    multi_label = file.multi_label if options.multi_label is None else options.multi_label
+    model = str(folder / file.model) if file.model and (folder / file.model).is_dir() else file.model
+    return Task(tuple(labels), multi_label, file.none_label, file.premise, model, file.revision, file.tuned_on)
+
+
+def _wordings(label: Label, templates: list[str]) -> tuple[str, ...]:
+    """Every template with the name and with each alternative that is a phrase, then those that are sentences."""
+    sentences = [wording for wording in label.alternatives if wording.rstrip().endswith(SENTENCE_ENDS)]
+    phrases = [label.name, *(wording for wording in label.alternatives if wording not in sentences)]
+    return (*[fill_template(template, phrase) for phrase in phrases for template in templates][1:], *sentences)

@@ -1,0 +1,82 @@
+"""An input, seen as premises."""
+
+import hashlib
+import marshal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from engine.io import Source, as_table, blocks, open_input, sample_rows
+from engine.settings import ReadOptions
+from engine.text.premises import Premise, Renderer, expected_column
+
+
+@dataclass
+class Texts:
+    """Some rows, each of which has a premise or a status."""
+
+    premises: dict[Premise, int] = field(default_factory=dict)  # distinct, numbered in order
+    rows: list[int | str] = field(default_factory=list)  # each row's premise, or its status if it has none
+
+    def add(self, row: Premise | str) -> bool:
+        """Whether the row brings a new premise."""
+        before = len(self.premises)
+        self.rows.append(row if isinstance(row, str) else self.premises.setdefault(row, before))
+        return len(self.premises) > before
+
+    def digest(self) -> bytes:
+        # Version 2 of marshal is the last whose bytes depend on the values alone.
+        return hashlib.sha256(marshal.dumps((list(map(tuple, self.premises)), self.rows), 2)).digest()
+
+
+@dataclass(frozen=True)
+class Corpus:
+    source: Source
+    renderer: Renderer
+
+    def rendered(self, step: int = 4096) -> Iterator[Premise | str]:
+        """Each row's premise or status, rendered `step` rows at a time."""
+        for batch in self.source.batches():
+            for start in range(0, len(batch), step):
+                yield from self.renderer.render(batch.slice(start, step))
+
+    @cached_property
+    def survey(self) -> tuple[int, str]:
+        """How many rows have a premise, and a hash of them all."""
+        count, content = 0, hashlib.sha256()
+        for block in blocks(self.rendered(), lambda row: len(row if isinstance(row, str) else row.string)):
+            texts = Texts()
+            for row in block:
+                texts.add(row)
+            count += sum(isinstance(row, int) for row in texts.rows)
+            content.update(texts.digest())
+        return count, content.hexdigest()
+
+    def sample(self, rows: int, seed: int | Sequence[int]) -> list[Premise]:
+        """The premises of `rows` random rows, in the order drawn. Blank rows give none."""
+        table = sample_rows(self.source.select(self.renderer.columns), rows, seed)
+        return [premise for premise in self.renderer.render(table) if isinstance(premise, Premise)]
+
+    def shuffled(self, rows: int, seed: int) -> list[Premise]:
+        """Enough premises to draw `rows` from, despite repeats. The input seeds it too, so new input is drawn anew."""
+        texts, content = self.survey
+        return self.sample(3 * rows * self.source.rows // texts, [seed, int(content, 16)]) if texts else []
+
+
+@contextmanager
+def open_rows(data: Any, options: ReadOptions, template: str | None, text_column: str | None) -> Iterator[Source]:
+    """`data` is an input's path, or rows that `as_table` takes."""
+    if isinstance(data, str | Path):
+        with open_input(data, options, expected_column(template, text_column)) as source:
+            yield source
+    else:
+        yield Source.of(as_table(data, text_column or "text"))
+
+
+@contextmanager
+def open_corpus(data: Any, options: ReadOptions, template: str | None, text_column: str | None) -> Iterator[Corpus]:
+    with open_rows(data, options, template, text_column) as source:
+        yield Corpus(source, Renderer(source.schema, template, text_column))

@@ -1,0 +1,1 @@
+"""Rewrites an fp32 graph to int8."""

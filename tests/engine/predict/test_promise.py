@@ -1,0 +1,162 @@
+"""The promise, by simulation: the real sampler, fit, certification and cascade on made-up logits."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from engine import Task
+from engine.io.journal import Journal
+from engine.io.source import Source
+from engine.model.budget import ChunkBudget
+from engine.model.logits import unscored
+from engine.predict.agreement.bounds import RISK, Comparison, lower_bound
+from engine.predict.agreement.certifying import certify
+from engine.predict.agreement.predictor import CascadePredictor
+from engine.predict.agreement.sample_scorer import SampleScorer
+from engine.predict.agreement.stages import Prices, Stage
+from engine.predict.predictions import choose, scores_of
+from engine.runtime.runner import Meter
+from engine.settings.groups import Settings
+from engine.text.arranger import Premises
+from engine.text.corpus import Corpus
+from engine.text.premises import Premise, Renderer
+
+ROWS, LABELS, TARGET, SEEDS = 4000, 4, 0.9, 50
+
+
+class World:
+    """Stands in for Stages. A text is its row number; `misled` rows look to the cheap stages like other rows."""
+
+    def __init__(self, seed, *, by_topic=False, misled=0.0, positives=None):
+        random = np.random.default_rng(seed)
+        self.task = Task.from_labels(list("abcd"), multi_label=positives is not None)
+        self.vectors = random.normal(size=(ROWS, LABELS))
+        self.logits = 2 * self.vectors + random.normal(size=(ROWS, LABELS))
+        if positives is not None:  # nothing in the embedding gives them away
+            self.logits = np.where(random.random((ROWS, LABELS)) < positives / LABELS, 3, -6) + self.vectors / 2
+        if by_topic:
+            order = np.argsort(self.logits.argmax(1) + self.logits.max(1) / 100)
+            self.vectors, self.logits = self.vectors[order], self.logits[order]
+        looks = np.where(np.arange(ROWS) >= ROWS * (1 - misled), random.permutation(ROWS), np.arange(ROWS))
+        self.vectors = self.vectors[looks]
+        self.tables = {
+            Stage.PAIRS: self.logits,
+            Stage.SHARED: self.logits[looks] + random.normal(0, 0.8, self.logits.shape),
+            Stage.INT8: self.logits[looks] + random.normal(0, 0.05, self.logits.shape),
+        }
+        self.texts = [f"{row} of {seed}" for row in range(ROWS)]
+        self.int8 = self.shared = True
+        self.budget = ChunkBudget(1e9, LABELS, 1, 1)
+        self.exact = SimpleNamespace(arranger=SimpleNamespace(truncates=lambda premises, _: False), fill=self.fill)
+        self.scored_exactly = np.zeros(self.logits.shape, int)
+
+    def rows(self, premises):
+        return [int(premise.string.split()[0]) for premise in premises.items]
+
+    def score(self, stage, premises, wanted, meter):
+        logits, rows = unscored(*wanted.shape), self.rows(premises)
+        logits["entailment"][wanted] = logits["margin"][wanted] = self.tables[stage][rows][wanted]
+        self.scored_exactly[rows] += wanted & (stage is Stage.PAIRS)
+        return logits
+
+    def fill(self, logits, premises, hypotheses, wanted, meter):
+        missing = wanted & np.isnan(logits["entailment"])
+        logits[missing] = self.score(Stage.PAIRS, premises, missing, meter)[missing]
+
+    def embed(self, premises, meter):
+        return np.eye(LABELS) if premises.items[0].string.startswith("This") else self.vectors[self.rows(premises)]
+
+    def lengths(self, premises):
+        return np.full(len(premises), 20)
+
+    def prices(self):
+        return Prices(0.1, 0.6, np.full(LABELS, 10), np.full(LABELS, 5))
+
+    def identity(self, drafts=True):
+        return b""
+
+    def models(self):
+        return []
+
+    def run(self, plans, seed):
+        table = pa.table({"text": self.texts})
+        corpus = Corpus(Source.of(table), Renderer(table.schema, None, None))
+        settings = Settings(agreement=TARGET, plan=plans, seed=seed)
+        certificate = certify(SampleScorer(self, Journal(), Meter()), corpus, settings)
+        judgement = CascadePredictor(self, certificate).predict(Premises(list(map(Premise, self.texts))), Meter())
+        comparison = Comparison(judgement.chosen, choose(self.task, scores_of(self.task, self.logits)))
+        return SimpleNamespace(
+            agreement=comparison.agreeing / ROWS, comparison=comparison, judgement=judgement, **certificate.summary
+        )
+
+
+def assert_promise_holds(runs):
+    broken = sum(run.agreement < TARGET for run in runs)
+    assert broken <= stats.binom.ppf(0.99, len(runs), RISK)
+
+
+@pytest.mark.parametrize("by_topic", [False, True])
+def test_the_promise_holds_and_saves_work(tmp_path, by_topic):
+    runs = [World(seed, by_topic=by_topic).run(tmp_path / str(seed), seed) for seed in range(SEEDS)]
+    assert_promise_holds(runs)
+    assert all(run.certified and run.relative_cost < 0.4 for run in runs)
+    assert np.mean([run.agreement for run in runs]) < 0.97  # the allowance is used, not hoarded
+
+
+def test_the_promise_holds_when_the_input_drifts_away_from_a_stored_plan(tmp_path):
+    """The drift lies at the end of the input, and ranges across the point where the stored plan stops serving."""
+    assert World(1000).run(tmp_path, 0).plan == "fitted"
+    (stored,) = tmp_path.iterdir()
+    plan, runs = stored.read_bytes(), []
+    for seed, misled in enumerate(np.linspace(0.02, 0.3, SEEDS)):
+        stored.write_bytes(plan)
+        runs.append(World(seed, misled=misled).run(tmp_path, seed))
+    assert_promise_holds(runs)
+    assert (runs[0].plan, runs[0].risk) == ("stored", RISK / 2)
+    assert any(run.certified and run.plan == "refitted" for run in runs)
+
+
+def test_when_no_plan_passes_every_row_is_exact(tmp_path, monkeypatch):
+    World(1000).run(tmp_path, 0)
+    monkeypatch.setattr("engine.predict.agreement.fit.TOLERANCES", np.array([0.6]))  # trusts the embedding alone
+    world = World(0, misled=1)
+    run = world.run(tmp_path, 0)
+    assert (run.certified, run.reason, run.agreement) == (False, "no plan passed", 1)
+    assert (world.scored_exactly == 1).all()
+
+
+@pytest.mark.parametrize("positives", [0.03, 0.003])
+def test_rare_labels_are_not_dropped(tmp_path, positives):
+    runs = [World(seed, positives=positives).run(tmp_path / str(seed), seed) for seed in range(8)]
+    found, held = (sum(count(run.comparison).sum() for run in runs) for count in (lambda c: c.found, lambda c: c.exact))
+    assert found / held >= TARGET
+
+
+def test_predicting_nothing_does_not_pass():
+    exact = np.zeros((400, 3), bool)
+    exact[:12, 0] = True
+    nothing = Comparison(np.zeros_like(exact), exact)
+    assert lower_bound(nothing.agreeing, 400, RISK) > TARGET
+    assert not nothing.keeps_rare_labels(TARGET)
+    assert Comparison(exact, exact).keeps_rare_labels(TARGET)
+
+
+def test_sampled_rows_are_exact_computed_once_and_never_certify_their_own_fit(tmp_path):
+    world = World(0)
+    run = world.run(tmp_path, 0)
+    sampled = run.judgement.decided_by == "exact"
+    assert sampled.sum() == 300 + run.sample_rows
+    assert world.scored_exactly.max() == 1
+    np.testing.assert_allclose(run.judgement.scores[sampled], scores_of(world.task, world.logits[sampled]), atol=1e-6)
+
+
+@given(st.integers(1, 2000), st.floats(0, 1), st.sampled_from([0.05, 0.025]))
+def test_the_bound_is_scipys_exact_one(rows, share, risk):
+    agreeing = round(rows * share)
+    theirs = stats.binomtest(agreeing, rows, alternative="greater").proportion_ci(1 - risk, "exact").low
+    assert lower_bound(agreeing, rows, risk) == pytest.approx(theirs, abs=1e-9)

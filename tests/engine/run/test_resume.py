@@ -1,0 +1,192 @@
+"""Real signals and failing writes, against real processes."""
+
+import json
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import small_chunks
+import tiny
+
+from engine import Classifier, Task
+from export.session import Session
+
+ROWS = 1500
+# Forked from a server that has imported everything, so that signals land in the work and not in start-up.
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["small_chunks"])
+
+
+@pytest.fixture
+def start(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(small_chunks.__file__).parent))  # the server does not inherit sys.path
+    pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS)}), tmp_path / "in.parquet")
+    Classifier(Task.from_labels("a"), model=model)  # converted before the clock starts
+
+    def start(output, *flags, file_limit=resource.RLIM_INFINITY, frozen=False):
+        call = [
+            "classify",
+            "in.parquet",
+            "-o",
+            output,
+            "--labels",
+            "zoo,bank,war",
+            "--model",
+            model,
+            "--summary",
+            "run.json",
+            *flags,
+        ]
+        environment = dict(os.environ) | ({"FREEZE": "1"} if frozen else {})
+        process = processes.Process(
+            target=small_chunks.command, args=(tmp_path, environment, file_limit, *map(str, call))
+        )
+        process.start()
+        if frozen:
+            small_chunks.wait_until_frozen(process.pid)
+        return process
+
+    return start
+
+
+def finish(process):
+    process.join(120)
+    return process.exitcode
+
+
+def summary(folder):
+    return json.loads((folder / "run.json").read_text())
+
+
+def send(process, *signals):
+    for sign in signals:
+        os.kill(process.pid, sign)
+
+
+@pytest.mark.parametrize(
+    ("flags", "moments"), [([], 50), (["--cache", "cache"], 10), (["--agreement", 0.9, "--plan", "plans"], 4)]
+)
+def test_signals_at_seeded_moments_lose_and_double_nothing(start, tmp_path, flags, moments):
+    def forget():
+        for path in [tmp_path / "out.parquet", *tmp_path.glob("cache/*"), *tmp_path.glob("plans/*")]:
+            path.unlink(missing_ok=True)
+
+    for _ in range(2):  # the first converts what it needs
+        forget()
+        assert finish(start("out.parquet", *flags)) == 0
+    unbroken, whole = pq.read_table(tmp_path / "out.parquet"), summary(tmp_path)
+    random, landed, resumed = np.random.default_rng(0), 0, 0
+    while landed < moments:
+        forget()
+        for attempt in count():
+            process = start("out.parquet", *flags)
+            process.join(random.uniform(0, 0.7 * whole["seconds"]) if attempt < 5 else 120)
+            if process.is_alive():
+                os.kill(process.pid, random.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+            landed += finish(process) != 0
+            if (tmp_path / "out.parquet").exists():
+                break
+        assert pq.read_table(tmp_path / "out.parquet") == unbroken
+        resumed += summary(tmp_path)["pairs_scored"] < whole["pairs_scored"]
+    assert resumed
+
+
+def test_ctrl_c_exits_with_130_and_overwrite_keeps_the_progress(start, tmp_path):
+    (tmp_path / "out.parquet").write_text("yesterday")
+    process = start("out.parquet", "--overwrite", frozen=True)
+    send(process, signal.SIGINT, signal.SIGCONT)
+    assert finish(process) == 130
+    assert (tmp_path / "out.parquet").read_text() == "yesterday"
+    (tmp_path / ".out.parquet.progress" / "notes.txt").write_text("not ours")
+    assert finish(start("out.parquet", "--overwrite", "--threads", 1)) == 0
+    assert 0 < summary(tmp_path)["rows_resumed"] < ROWS
+    assert [path.name for path in (tmp_path / ".out.parquet.progress").iterdir()] == ["notes.txt"]
+
+
+def test_a_second_run_on_the_same_output_is_refused(start, tmp_path):
+    first = start("out.parquet", frozen=True)
+    try:
+        assert finish(start("out.parquet", "--overwrite")) == 2
+    finally:
+        send(first, signal.SIGCONT)
+    assert finish(first) == 0
+    assert len(pq.read_table(tmp_path / "out.parquet")) == ROWS
+
+
+@pytest.mark.parametrize("change", ["input", "task", "model", "settings"])
+def test_progress_from_another_job_is_never_mixed_in(start, tmp_path, checkpoint, change):
+    process = start("out.parquet", frozen=True)
+    send(process, signal.SIGKILL)
+    finish(process)
+    if change == "input":
+        pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS, seed=1)}), tmp_path / "in.parquet")
+    flags = {
+        "task": ["--template", "On {}."],
+        "model": ["--model", checkpoint("bert")],
+        "settings": ["--layout", "shared"],
+    }
+    assert finish(start("out.parquet", *flags.get(change, []))) == 0
+    assert (summary(tmp_path)["rows_resumed"], summary(tmp_path)["pairs_scored"]) == (0, 3 * ROWS)
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])
+def test_a_failing_write_keeps_the_progress(start, tmp_path, name):
+    assert finish(start(name, file_limit=700_000)) == 1
+    assert not (tmp_path / name).exists()
+    assert finish(start(name)) == 0
+    assert summary(tmp_path)["rows_resumed"] > 0
+    assert finish(start(f"unbroken-{name}")) == 0
+    assert (tmp_path / name).read_bytes() == (tmp_path / f"unbroken-{name}").read_bytes()
+
+
+def test_a_full_disk_while_the_output_is_finished_loses_no_work(classify, tmp_path, monkeypatch):
+    (tmp_path / "in.txt").write_text("\n".join(tiny.TEXTS))
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    classify("in.txt", "-o", "first.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full)
+        run = classify("in.txt", "-o", "out.csv")
+    assert run.status == 1
+    assert "No space left" in run.err
+    assert not (tmp_path / "out.csv").exists()
+    assert classify("in.txt", "-o", "out.csv", "--summary", "run.json").status == 0
+    assert summary(tmp_path)["pairs_scored"] == 0
+
+
+def test_running_out_of_memory_retries_with_smaller_batches(model, monkeypatch):
+    classifier, texts, run = Classifier(Task.from_labels("zoo,bank"), model=model), tiny.corpus(200), Session.run
+    expected = tiny.scores(classifier.classify(texts))
+
+    def cramped(session, feed):
+        if len(feed["input_ids"]) > 3:
+            raise MemoryError
+        return run(session, feed)
+
+    monkeypatch.setattr(Session, "run", cramped)
+    np.testing.assert_allclose(tiny.scores(classifier.classify(texts)), expected, atol=1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_onnx_runtimes_own_out_of_memory_error_is_recognised(model):
+    session, shape = Classifier(Task.from_labels("zoo"), model=model)._job.exact.scorer.runner._session, (20_000, 128)
+    feed = dict.fromkeys(["input_ids", "position_ids"], np.ones(shape, int))
+    feed |= {"attends": np.ones((*shape, 128), bool), "readout": np.zeros((20_000, 1), int)}
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (500 << 20), limits[1]))
+    try:
+        with pytest.raises(MemoryError, match="The model ran out"):
+            session.run(feed)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)

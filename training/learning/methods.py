@@ -1,0 +1,179 @@
+"""Labelled rows -> a trained student and its task. `train` and `study` both come through here."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engine.analysis import Counts, Labelled, aim, overall, retuned
+from engine.predict import ExactPredictor
+from engine.runtime import Meter
+from engine.settings import Options
+from engine.task import Task
+from engine.text import Premise, Premises
+from export.errors import UsageError
+from export.identity import digest
+from export.store import entry_path
+from training.learning.adapting import adapt
+from training.learning.loop import Schedule, fit
+from training.learning.mixtext import MixText
+from training.learning.objectives import Classifying, Entailing, Examples, Objective
+from training.learning.resuming import best_epoch
+from training.learning.unlabelled import Unlabelled
+from training.model import Student, new_student
+from training.settings import LearningOptions, TrainOptions
+
+log = logging.getLogger(__name__)
+
+MIN_VALIDATION_ROWS = 24  # fewer would choose by luck, and are better spent on training
+
+
+@dataclass(frozen=True)
+class Trained:
+    student: Student
+    task: Task | None
+    record: dict[str, Any]
+
+
+def learn(
+    rows: Labelled, task: Task, options: TrainOptions, corpus: Unlabelled | None = None, saved: Path | None = None
+) -> Trained:
+    """`saved` is a folder for progress."""
+    learning, settings = options.learning, options.learning.settings
+    ratios = sampling_ratios(task, rows, learning.shares)
+    fitted, held = hold_out(rows, learning)
+    if lacking := [name for name, count in zip(task.names, fitted.truth.sum(0), strict=True) if not count]:
+        outcome = "keep their zero-shot hypotheses" if options.method == "nli" else "will hardly ever be predicted"
+        log.warning("These labels have no training rows, and %s: %s.", outcome, ", ".join(lacking[:20]))
+    examples = Examples(Premises(fitted.premises), fitted.truth, task.multi_label, np.log(ratios))
+    objective: Objective
+    if options.method == "nli":
+        student = new_student(settings)
+        student.lay_out(settings.layout, task.hypotheses)
+        student.scorer().for_task(task)
+        objective = Entailing(student, examples, task.hypotheses, learning.wrong_labels)
+    else:
+        task, student = for_fixed_head(task), new_student(settings, task.names, head=head_kind(task))
+        objective = Classifying(student, examples)
+    if corpus and options.method == "mixtext":
+        groups = [label.group for label in task.labels] if options.groups else []
+        objective = MixText(student, examples, corpus, groups)
+
+    schedule = Schedule.of(options.method, learning.schedule, student, len(fitted), settings.seed)
+    metric = aim(task, learning.known.metric)
+    identity = [task.to_dict(), rows.premises, rows.truth.tolist(), rows.documents.tolist(), corpus and asdict(corpus)]
+    if corpus and options.adapt:
+        adapt(student, corpus.premises, settings.seed, progress_file(saved, student, options, "adapt", corpus.premises))
+
+    def validate(task: Task = task) -> float:
+        # Scores count as fractions of a prediction: a few rows' hard counts jump about, and depend on thresholds.
+        weights = None if task.multi_label else 1 / (held.truth @ ratios)
+        shares = scores_on(student, task, held.premises).clip(0, 1)
+        return float(np.nan_to_num(overall(Counts.of(held.truth, shares, weights), task.multi_label)[metric]))
+
+    log.info(f"Training on {len(fitted):,} rows, with {len(held):,} for validation, on {student.device.name}.")
+    file = progress_file(saved, student, options, options.method, identity)
+    history = fit(student, objective, schedule, validate=validate, validation_rows=len(held), saved=file)
+    if len(held) and task.rule_hypotheses:
+        task = without_spoilt_rules(task, validate)
+    elif task.rule_hypotheses:
+        log.warning("Training also moves the hypotheses of rules, and no validation rows could check them. Evaluate.")
+    if task.multi_label:
+        scores = scores_on(student, task, held.premises) if len(held) else np.zeros(held.truth.shape)
+        task = retuned(task, fitted.truth.sum(0) > 0, scores, held.truth, metric)
+    record = {"method": options.method, "rows": len(fitted), "validation_rows": len(held), "metric": metric}
+    return Trained(student, task, record | {"shares": learning.shares} | record_of(student, schedule, history))
+
+
+def hold_out(rows: Labelled, options: LearningOptions) -> tuple[Labelled, Labelled]:
+    """The rows to train on, and those to validate on. Validation never takes a label's only examples."""
+    fitted, held = rows.split(options.validation, options.settings.seed)
+    needed = np.isin(held.documents, held.documents[held.truth[:, ~fitted.truth.any(0)].any(1)])
+    is_held = np.isin(rows.documents, held.documents[~needed])
+    if is_held.sum() < MIN_VALIDATION_ROWS:
+        is_held[:] = False
+    return rows.take(np.flatnonzero(~is_held)), rows.take(np.flatnonzero(is_held))
+
+
+def scores_on(student: Student, task: Task, premises: Sequence[Premise]) -> np.ndarray:
+    """[rows, labels], with ±inf where a rule decided."""
+    return ExactPredictor(task, student.scorer()).predict(Premises(premises), Meter()).ruled_scores
+
+
+def head_kind(task: Task) -> str:
+    return "multi" if task.multi_label else "single"
+
+
+def for_fixed_head(task: Task) -> Task:
+    """Without the rules that ask for other hypotheses."""
+    own, labels = set(task.hypotheses) if task.multi_label else set(), []
+    for label in task.labels:
+        rules = tuple(rule for rule in label.rules if {*rule.entails, *rule.not_entails} <= own)
+        for rule in (rule for rule in label.rules if rule not in rules):
+            log.warning("A fixed head cannot score hypotheses, so its task does without the rule %r.", rule.name)
+        labels.append(replace(label, rules=rules))
+    return replace(task, labels=tuple(labels))
+
+
+def without_spoilt_rules(task: Task, validate: Callable[[Task], float]) -> Task:
+    """An untrained hypothesis drifts towards the trained ones, and its rule may then undo the model's best work."""
+    score, untrained = validate(task), set(task.rule_hypotheses)
+    for index, label in enumerate(task.labels):
+        for rule in (rule for rule in label.rules if untrained & {*rule.entails, *rule.not_entails}):
+            labels = list(task.labels)
+            labels[index] = replace(label, rules=tuple(other for other in labels[index].rules if other != rule))
+            if (without := validate(lean := replace(task, labels=tuple(labels)))) > score:
+                log.warning(
+                    f"The model's task does without the rule {rule.name!r}: after training it lowers the validation "
+                    f"score from {without:.3f} to {score:.3f}. To keep it, classify with your own --task."
+                )
+                task, score = lean, without
+    return task
+
+
+def progress_file(saved: Path | None, student: Student, options: Options, *work: Any) -> Path | None:
+    """Named by all that determines the weights, so that other work is never resumed."""
+    start = entry_path(str(student.start.path), student.start.revision, "").name
+    return saved and saved / f"{digest(start, deciding_options(options), work).hex()[:24]}.safetensors"
+
+
+def deciding_options(options: Options, *others: str) -> dict[str, str]:
+    """Less those that only say where the work runs, and `others`."""
+    placing = ("overwrite", "threads", "device", *others)
+    return {name: str(value) for name, value in options.keywords().items() if name not in placing}
+
+
+def record_of(student: Student, schedule: Schedule, history: list[dict[str, float]]) -> dict[str, Any]:
+    return {
+        "start": student.start.source,
+        "start_revision": student.start.revision,
+        "layout": None if student.manifest.head else student.manifest.layout,
+        "device": student.device.kind,
+        **asdict(schedule),
+        "chosen_epoch": best_epoch(history),
+        "history": history,
+    }
+
+
+def sampling_ratios(task: Task, rows: Labelled, shares: str | None) -> np.ndarray:
+    """[labels]: each label's share of these rows over its share of the corpus."""
+    if not shares:
+        return np.ones(len(task.labels))
+    if task.multi_label:
+        raise UsageError("--shares is for single-label tasks. In a multi-label task, set the thresholds instead.")
+    here, there = (rows.truth.sum(0) + 0.5) / (len(rows) + 0.5 * len(task.labels)), np.zeros(len(task.labels))
+    try:
+        for name, _, share in (item.rpartition("=") for item in shares.split(",")):
+            there[task.names.index(name.strip())] = float(share) or np.nan
+    except ValueError as error:
+        raise UsageError(f"--shares is {shares!r}; it takes the task's labels, as in {task.names[0]}=0.5.") from error
+    rest = there == 0
+    there[rest] = (1 - there.sum()) * here[rest] / here[rest].sum() if rest.any() else 0
+    if not ((there > 0).all() and abs(there.sum() - 1) < 0.02):
+        raise UsageError(
+            "--shares must be above 0, and sum to 1; or to less, if some labels are left to share the rest."
+        )
+    return here / there
