@@ -18,6 +18,7 @@ from export.folder import (
     read_manifest,
 )
 from export.graph.weights import weight_files
+from export.identity import digest, file_checksum
 
 USUAL_FILES = ["config.json", "tokenizer_config.json", TOKENIZER, "model.safetensors*", "model-*.safetensors"]
 OTHER_WEIGHTS = ["pytorch_model*.bin*", f"{GRAPH}*", MANIFEST]
@@ -32,6 +33,15 @@ class Checkpoint:
     @cached_property
     def manifest(self) -> Manifest:
         return read_manifest(self.path, self.source, self.revision)
+
+    @cached_property
+    def identity(self) -> str:
+        """Of the files that make the model, wherever they lie and whatever else lies beside them."""
+        tokenizer = [TOKENIZER] if (self.path / TOKENIZER).exists() else OTHER_TOKENIZERS
+        weights = [path.name for path in weight_files(self.path)] or OTHER_WEIGHTS
+        patterns = ["config.json", "tokenizer_config.json", *tokenizer, *weights]
+        files = sorted(path for pattern in patterns for path in self.path.glob(pattern))
+        return digest({path.name: file_checksum(path) for path in files}).hex()
 
 
 def fetch(model: str, revision: str | None) -> Checkpoint:

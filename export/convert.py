@@ -17,6 +17,11 @@ from export.graph.weights import Weights, weight_files
 
 def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds: bool = False) -> ModelFolder:
     """Add the graph to `target`, which is empty or the checkpoint's own. `embeds` reads out the mean state."""
+    manifest = _convert(checkpoint, target, half, embeds).manifest
+    return ModelFolder(target, manifest.derived(checkpoint.identity, embeds, precision="fp16" if half else "fp32"))
+
+
+def _convert(checkpoint: Checkpoint, target: Path, half: bool, embeds: bool) -> ModelFolder:
     path = checkpoint.path
     if not embeds:
         require_head(path, checkpoint.source)
@@ -24,9 +29,9 @@ def convert(checkpoint: Checkpoint, target: Path, *, half: bool = False, embeds:
     if model and not (weight_files(path) and (path / TOKENIZER).exists()):
         with tempfile.TemporaryDirectory(dir=target) as modern:
             through_torch.save_again(checkpoint, Path(modern))
-            return convert(replace(checkpoint, path=Path(modern)), target, half=half, embeds=embeds)
+            return _convert(replace(checkpoint, path=Path(modern)), target, half, embeds)
 
-    manifest = replace(checkpoint.manifest, precision="fp16" if half else "fp32")
+    manifest = checkpoint.manifest
     if model is None:
         through_torch.trace(checkpoint, target, half=half)
         return ModelFolder(target, manifest)

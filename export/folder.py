@@ -3,16 +3,19 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 from export.errors import UsageError
 from export.graph.architectures import describe
 from export.graph.weights import weight_files
+from export.identity import digest, file_checksum, file_version
 
-FORMAT = 1
+FORMAT = 2
+# Raise it when a change to the graph or to int8 changes a score. Cached models are then converted again.
+CONVERTER = 1
 MANIFEST = "engine-model.json"
 GRAPH = "model.onnx"
 GRAPH_WEIGHTS = "model.onnx.data"
@@ -53,8 +56,16 @@ class Manifest:
     head: Literal["single", "multi"] | None = None  # a fixed head: the outputs are a task's labels
     trained_on: str = ""  # hashes of the labelled texts
     check: dict[str, Any] | None = None  # fp16 and int8: the measured error against fp32
-    fingerprint: str = ""  # of the files below; scores are cached under it
+    converter: int = 1  # the CONVERTER that made it
+    fingerprint: str = ""  # of the checkpoint and of how it was converted, so the same on any machine
+    former_fingerprint: str = ""  # format 1's, of the converted files. Work stored in format 1 is found under it.
     files: dict[str, int] = field(default_factory=dict)  # name: bytes
+    checksums: dict[str, str] = field(default_factory=dict)  # format 1 has none
+
+    def derived(self, origin: str, *how: Any, **changes: Any) -> "Manifest":
+        """For a model that this converter makes from `origin`: a checkpoint's identity, or a fingerprint."""
+        fingerprint = digest(origin, CONVERTER, how, changes).hex()[:32]
+        return replace(self, converter=CONVERTER, fingerprint=fingerprint, former_fingerprint="", **changes)
 
     @property
     def reads_pairs(self) -> bool:
@@ -82,10 +93,14 @@ class ModelFolder:
         return ModelFolder(target, self.manifest)
 
     def seal(self) -> "ModelFolder":
-        """Write the manifest. It goes last, so a folder that has one is whole."""
+        """Write the manifest, with the size and checksum of each file."""
         files = _model_files(self.path)
-        sizes = {path.name: path.stat().st_size for path in files}
-        manifest = replace(self.manifest, fingerprint=_fingerprint(files), files=sizes)
+        manifest = replace(
+            self.manifest,
+            former_fingerprint=self.manifest.former_fingerprint or _fingerprint(files),
+            files={path.name: path.stat().st_size for path in files},
+            checksums={path.name: file_checksum(path) for path in files},
+        )
         text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2)
         (self.path / MANIFEST).write_text(text + "\n", encoding="utf-8")
         return ModelFolder(self.path, manifest)
@@ -108,18 +123,31 @@ def users_files(path: Path) -> list[Path]:
 
 
 def open_folder(path: Path) -> ModelFolder:
+    """Refuses one whose files are not as they were written."""
     if not (path / MANIFEST).exists():
         return _open_optimum(path)
+    manifest, advice = stored_manifest(path), "Copy or export the model folder again."
+    for name, size in manifest.files.items():
+        if not (path / name).exists() or (path / name).stat().st_size != size:
+            raise UsageError(f"{path / name} is missing or incomplete. {advice}")
+        if manifest.checksums and file_checksum(path / name) != manifest.checksums.get(name):
+            raise UsageError(f"{path / name} is damaged: its checksum has changed. {advice}")
+    if not manifest.checksums and _fingerprint([path / name for name in manifest.files]) != manifest.fingerprint:
+        raise UsageError(f"{path} is damaged: the checksum of its files has changed. {advice}")
+    return ModelFolder(path, manifest)
+
+
+def stored_manifest(path: Path) -> Manifest:
     fields = read_json(path / MANIFEST)
-    if (found := fields.pop("format", None)) != FORMAT:
+    if (found := fields.pop("format", None)) not in (1, FORMAT):
         raise UsageError(
             f"{path} is a model folder of format {found}; this version reads {FORMAT}. Upgrade nli-engine."
         )
-    manifest = Manifest(**fields)
-    for name, size in manifest.files.items():
-        if not (path / name).exists() or (path / name).stat().st_size != size:
-            raise UsageError(f"{path / name} is missing or incomplete. Copy or export the model folder again.")
-    return ModelFolder(path, manifest)
+    try:
+        fields.setdefault("former_fingerprint", fields.get("fingerprint"))
+        return Manifest(**fields)
+    except TypeError as error:
+        raise UsageError(f"{path / MANIFEST} is damaged ({error}). Copy or export the model folder again.") from error
 
 
 def read_manifest(checkpoint: Path, source: str, revision: str | None) -> Manifest:
@@ -172,16 +200,22 @@ def _open_optimum(path: Path) -> ModelFolder:
     files = _model_files(path)
     sizes = {file.name: file.stat().st_size for file in files}
     manifest = read_manifest(path, path.resolve().name, None)
-    return ModelFolder(path, replace(manifest, fingerprint=_fingerprint(files), files=sizes))
+    fingerprint = _fingerprint(files)
+    return ModelFolder(path, replace(manifest, fingerprint=fingerprint, former_fingerprint=fingerprint, files=sizes))
 
 
 def _model_files(path: Path) -> list[Path]:
     return sorted([*path.glob(f"{GRAPH}*"), path / TOKENIZER])
 
 
-def _fingerprint(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
+def _fingerprint(files: list[Path]) -> str:
+    return _sha256(tuple((path, file_version(path)) for path in files))
+
+
+@lru_cache(maxsize=16)
+def _sha256(versions: tuple[tuple[Path, object], ...]) -> str:
+    state = hashlib.sha256()
+    for path, _ in versions:
         with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:32]
+            state.update(hashlib.file_digest(file, "sha256").digest())
+    return state.hexdigest()[:32]

@@ -2,6 +2,7 @@ import logging
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -69,6 +70,31 @@ def cli(capfd, monkeypatch, tmp_path):
     yield run
     for name in ("engine", "training"):
         logging.getLogger(name).handlers.clear()
+
+
+@pytest.fixture(scope="session")
+def inputs():
+    """Small made-up files, each of a kind that is easy to get wrong."""
+    return Path(__file__).parent / "inputs"
+
+
+@pytest.fixture
+def peak_megabytes(tmp_path):
+    """Runs the command in a process of its own, which must succeed."""
+    program = """
+import atexit, re, engine.cli
+atexit.register(lambda: print(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0]))
+engine.cli.main()"""
+
+    def run(*arguments):
+        return (
+            int(
+                subprocess.check_output([sys.executable, "-c", program, *map(str, arguments)], cwd=tmp_path).split()[-1]
+            )
+            / 1024
+        )
+
+    return run
 
 
 @pytest.fixture

@@ -1,12 +1,15 @@
 """The built wheel and the direction of imports."""
 
 import ast
+import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import onnxruntime
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,7 +40,9 @@ def test_a_package_is_used_only_through_its_surface():
         importer = ".".join(path.relative_to(ROOT).parts)
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):
-                entered = [name for name in surfaces if node.module.startswith(f"{name}.")]
+                entered = [
+                    name for name in surfaces if node.module.startswith(f"{name}.") and node.module not in surfaces
+                ]
                 assert all(importer.startswith(f"{name}.") for name in entered), (importer, node.module)
 
 
@@ -52,3 +57,17 @@ engine.cli.main()"""
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, text=True, capture_output=True)
     assert run.returncode == 2
     assert 'pip install ".[train]"' in run.stderr
+
+
+def test_telemetry_is_switched_off_in_libraries_that_were_imported_first():
+    program = """
+import onnxruntime, huggingface_hub.constants
+onnxruntime.disable_telemetry_events = lambda: print("off")
+import engine
+print(huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY)"""
+    environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    stub = (
+        "import sys, types; sys.modules['onnxruntime'] = types.ModuleType('onnxruntime')"  # the real one would report
+    )
+    assert subprocess.check_output([sys.executable, "-c", stub + program], env=environment).split() == [b"off", b"True"]
+    assert callable(onnxruntime.disable_telemetry_events)

@@ -5,8 +5,10 @@ from engine.analysis.evaluation import evaluate
 from engine.analysis.known.coding import LABEL, names_in
 from engine.analysis.known.labelled import Labelled, render
 from engine.analysis.known.loading import load_labelled, read_labelled, read_table
-from engine.analysis.known.seen import pack_hashes, text_hash
+from engine.analysis.known.related import groups, related_rows, without_straddlers
+from engine.analysis.known.seen import pack_hashes
 from engine.analysis.metrics import Counts, aim, by_label, overall, plain
 from engine.analysis.pages import page
+from engine.analysis.tuning.evidence import wordings_of
 from engine.analysis.tuning.thresholds import retuned
-from engine.analysis.tuning.tune import tune, wordings_of
+from engine.analysis.tuning.tune import tune

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import average_precision_score
 
 from engine.analysis.known.labelled import Labelled
-from engine.analysis.outcomes import Outcome
+from engine.io import loose_name
 from engine.task import Task
 
 MISTAKES = 50
@@ -20,21 +21,22 @@ MAX_MATRIX_LABELS = 100
 MAX_COLUMNS = 40
 
 
-def confusion(task: Task, rows: Labelled, outcome: Outcome) -> dict[str, Any]:
+def confusion(task: Task, truth: sparse.csr_array, chosen: sparse.csr_array) -> dict[str, Any]:
     """For a single-label task: the matrix, if it is small enough to read, and its largest wrong cells."""
     names = [*task.names, "(no label)"]
-    predicted = np.where(outcome.chosen.any(1), outcome.chosen.argmax(1), len(task.names))
-    cells = Counter(zip(rows.truth.argmax(1).tolist(), predicted.tolist(), strict=True))
+    numbers = np.arange(len(task.names))
+    predicted = np.where(chosen.sum(1), chosen @ numbers, len(task.names))
+    cells = Counter(zip((truth @ numbers).tolist(), predicted.tolist(), strict=True))
     used = sorted({label for cell in cells for label in cell})
     matrix = [[cells[row, column] for column in used] for row in used] if len(used) <= MAX_MATRIX_LABELS else None
     pairs = [(names[row], names[column], count) for (row, column), count in cells.most_common() if row != column]
     return {"names": [names[label] for label in used], "matrix": matrix, "pairs": pairs[:15]}
 
 
-def curves(task: Task, rows: Labelled, outcome: Outcome) -> list[dict[str, Any]]:
+def curves(rows: Labelled, all_scores: np.ndarray) -> list[dict[str, Any]]:
     """Each label's precision and recall at thresholds on its score."""
     found, thresholds = [], np.linspace(0.02, 0.98, 49)
-    for name, truth, scores in zip(task.names, rows.truth.T, outcome.scores.T, strict=True):
+    for name, truth, scores in zip(rows.task.names, rows.truth.T, all_scores.T, strict=True):
         scored = ~np.isnan(scores)
         if truth[scored].any():
             truth, scores = truth[scored], scores[scored]
@@ -56,16 +58,17 @@ def by_length(rows: Labelled, wrong: np.ndarray) -> list[dict[str, Any]]:
     ]
 
 
-def mistakes(task: Task, rows: Labelled, outcome: Outcome) -> list[dict[str, Any]]:
+def mistakes(rows: Labelled, chosen: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
     """The wrong rows, the most confident first. Those without a score come last."""
-    differs, names = rows.truth != outcome.chosen, np.array(task.names)
-    sureness = np.where(outcome.chosen, outcome.scores, 1 - outcome.scores if task.multi_label else np.nan)
+    task = rows.task
+    differs, names = rows.truth != chosen, np.array(task.names)
+    sureness = np.where(chosen, scores, 1 - scores if task.multi_label else np.nan)
     confidence = np.where(differs, np.nan_to_num(sureness, nan=-1), -2).max(1)
     return [
         {
             "text": (text := rows.premises[row].text)[:EXCERPT] + "…" * (len(text) > EXCERPT),
             "known": ", ".join(names[rows.truth[row]]) or task.none_label or "(none)",
-            "predicted": ", ".join(names[outcome.chosen[row]]) or task.none_label or "(none)",
+            "predicted": ", ".join(names[chosen[row]]) or task.none_label or "(none)",
             "confidence": confidence[row] if confidence[row] >= 0 else None,
         }
         for row in np.argsort(-confidence, kind="stable")[: min(MISTAKES, differs.any(1).sum())]
@@ -91,7 +94,7 @@ def correlations(task: Task, rows: Labelled, wrong: np.ndarray, leave_out: set[s
     """Pearson's r of each numeric column with being wrong, and with the labels that it follows most closely."""
     columns = {"(characters in the text)": np.array([len(premise.text) for premise in rows.premises], float)}
     for name, column in zip(rows.table.schema.names, rows.table.columns, strict=True):
-        if name.strip().casefold() not in leave_out and (values := _numbers(column)) is not None:
+        if loose_name(name) not in leave_out and (values := _numbers(column)) is not None:
             columns[name] = values
     found = []
     for name, values in columns.items():

@@ -10,13 +10,10 @@ from scipy import sparse
 from engine.settings import Metric
 from engine.task import Task
 
-RESAMPLES = 1000
-RESAMPLE_CELLS = 4_000_000  # of the weights drawn at a time
-
 
 @dataclass(frozen=True)
 class Counts:
-    """The arrays are [..., labels], except `rows` and `exact`, which are [..., 1]."""
+    """The arrays are [..., labels]; `rows` and `exact` may be [..., 1]."""
 
     hits: np.ndarray
     actual: np.ndarray
@@ -25,25 +22,12 @@ class Counts:
     exact: np.ndarray  # rows whose whole set of labels is right
 
     @classmethod
-    def of(cls, truth: np.ndarray, chosen: np.ndarray, weights: np.ndarray | None = None) -> "Counts":
-        """`truth` and `chosen` are [rows, labels]; `chosen` may hold shares. `weights` is [rows]."""
-        return cls._unpack((np.ones(len(truth)) if weights is None else weights) @ _indicators(truth, chosen))
+    def of(cls, truth: Any, chosen: Any, weights: np.ndarray | None = None) -> "Counts":
+        """`truth` and `chosen` are [rows, labels], dense or sparse; `chosen` may hold shares. `weights` is [rows]."""
+        return cls.unpack((np.ones(truth.shape[0]) if weights is None else weights) @ indicators(truth, chosen))
 
     @classmethod
-    def resampled(cls, truth: np.ndarray, chosen: np.ndarray, documents: np.ndarray, seed: int) -> "Counts":
-        """[resamples, labels]. Whole documents are drawn, with replacement."""
-        _, document = np.unique(documents, return_inverse=True)
-        count, random = document.max() + 1, np.random.default_rng(seed)
-        membership = sparse.csr_array((np.ones(len(document)), (document, np.arange(len(document)))))
-        by_document = membership @ sparse.csr_array(_indicators(truth, chosen))
-        totals = [
-            np.stack([np.bincount(random.integers(count, size=count), minlength=count) for _ in some]) @ by_document
-            for some in np.array_split(range(RESAMPLES), min(1 + RESAMPLES * count // RESAMPLE_CELLS, RESAMPLES))
-        ]
-        return cls._unpack(np.vstack(totals))
-
-    @classmethod
-    def _unpack(cls, totals: np.ndarray) -> "Counts":
+    def unpack(cls, totals: np.ndarray) -> "Counts":
         hits, actual, predicted = np.split(totals[..., :-2], 3, axis=-1)
         return cls(hits, actual, predicted, totals[..., -2:-1], totals[..., -1:])
 
@@ -100,38 +84,16 @@ def aim(task: Task, metric: Metric | None) -> Metric:
     return metric or ("binary_macro_f1" if task.multi_label else "macro_f1")
 
 
-def measure(task: Task, truth: np.ndarray, chosen: np.ndarray, documents: np.ndarray, seed: int) -> dict[str, Any]:
-    """Every metric with its 95% interval, ready for JSON."""
-    counts, resamples = Counts.of(truth, chosen), Counts.resampled(truth, chosen, documents, seed)
-    values, bounds = by_label(counts), {name: interval(drawn) for name, drawn in by_label(resamples).items()}
-    labels = {
-        name: {
-            "support": int(counts.actual[index]),
-            "predicted": int(counts.predicted[index]),
-            **{metric: plain(values[metric][index]) for metric in values},
-            "intervals": {metric: plain(bounds[metric][:, index]) for metric in values},
-        }
-        for index, name in enumerate(task.names)
-    }
-    return {
-        **{name: plain(value) for name, value in overall(counts, task.multi_label).items()},
-        "intervals": {name: plain(interval(drawn)) for name, drawn in overall(resamples, task.multi_label).items()},
-        "labels": labels,
-    }
-
-
-def interval(resamples: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all NaN gives NaN
-        return np.nanpercentile(resamples, [2.5, 97.5], axis=0)
-
-
 def plain(values: np.ndarray) -> Any:
     """A number or a list for JSON, which has no NaN."""
     return None if np.isnan(values).any() else np.asarray(values).tolist()
 
 
-def _indicators(truth: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return np.column_stack([truth * chosen, truth, chosen, np.ones(len(truth), bool), (truth == chosen).all(1)])
+def indicators(truth: Any, chosen: Any) -> sparse.csr_array:
+    """Each row's part in the counts. It is sparse, so memory does not grow with rows × labels."""
+    truth, chosen = (sparse.csr_array(part, dtype=float) for part in (truth, chosen))
+    whole = np.column_stack([np.ones(truth.shape[0]), abs(truth - chosen).sum(1) == 0])
+    return sparse.hstack([truth * chosen, truth, chosen, sparse.csr_array(whole)], "csr")
 
 
 def _rates(hits: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> list[np.ndarray]:

@@ -4,33 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from engine.analysis.known.labelled import Labelled
 from engine.analysis.outcomes import Outcome
 from engine.analysis.pages import page
+from engine.io import loose_name
 from engine.settings import EvaluateOptions
-from engine.task import Task
+
+MAX_CELLS = 5_000_000  # rows × labels. Of more, the sections that look at single rows take a sample.
 
 
-def error_report(
-    task: Task, rows: Labelled, outcome: Outcome, result: dict[str, Any], settings: EvaluateOptions
-) -> str:
+def error_report(outcome: Outcome, result: dict[str, Any], options: EvaluateOptions) -> str:
     from engine.analysis import errors  # scikit-learn takes a second to load
 
-    wrong = (rows.truth != outcome.chosen).any(1)
+    task, random = outcome.rows.task, np.random.default_rng(options.settings.seed)
+    some = np.sort(random.permutation(len(outcome.rows))[: MAX_CELLS // len(task.labels)])
+    rows, chosen, scores = outcome.rows.take(some), outcome.chosen[some].toarray(), outcome.scores(some)
+    wrong = (rows.truth != chosen).any(1)
     *label_words, error_words = errors.marking_words(rows, np.column_stack([rows.truth, wrong]))
-    prefix = (settings.prediction_column or "").removesuffix("prediction")
-    results = [f"{prefix}confidence", *(f"{prefix}scores.{name}" for name in task.names)]
-    not_features = [*task.names, *results, settings.known.label_column or "label", settings.prediction_column or ""]
+    column = options.prediction_column or ""
+    not_features = [
+        *task.names,
+        f"{column.removesuffix('prediction')}confidence",
+        options.known.label_column or "label",
+        column,
+    ]
     return page(
         "evaluation.html",
         task=task,
         result=result,
-        confusion=None if task.multi_label else errors.confusion(task, rows, outcome),
-        hits=dict(zip(task.names, (rows.truth & outcome.chosen).sum(0).tolist(), strict=True)),
-        curves=errors.curves(task, rows, outcome),
+        sampled=len(rows),
+        confusion=None if task.multi_label else errors.confusion(task, outcome.rows.labels, outcome.chosen),
+        hits=dict(zip(task.names, (outcome.rows.labels * outcome.chosen).sum(0).tolist(), strict=True)),
+        curves=errors.curves(rows, scores),
         lengths=errors.by_length(rows, wrong),
-        mistakes=errors.mistakes(task, rows, outcome),
+        mistakes=errors.mistakes(rows, chosen, scores),
         label_words=dict(zip(task.names, label_words, strict=True)),
         error_words=error_words,
-        correlations=errors.correlations(task, rows, wrong, {name.strip().casefold() for name in not_features}),
+        correlations=errors.correlations(task, rows, wrong, set(map(loose_name, not_features))),
     )

@@ -1,21 +1,14 @@
 """The subcommands. Each imports what it needs when it runs, so that help is quick."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from engine.cli.flags import CORPUS, FOLDER, LABELLED, with_flags
+from engine.cli.flags import CORPUS, FOLDER, LABELLED, Command, with_flags
 from engine.cli.tables import show_bench, show_comparison, show_gain, show_metrics
-from engine.settings import (
-    BenchOptions,
-    EvaluateOptions,
-    ExportOptions,
-    FileOptions,
-    Settings,
-    TaskOptions,
-    TuneOptions,
-)
+from engine.settings import BenchOptions, ClassifyOptions, EvaluateOptions, ExportOptions, TaskOptions, TuneOptions
 from export.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -38,32 +31,42 @@ def _engine(
     """Classify large corpora with an NLI model."""
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def classify(
     input: Annotated[str, CORPUS],
-    task_options: TaskOptions,
-    settings: Settings,
-    files: FileOptions,
+    options: ClassifyOptions,
     output: Annotated[
         str | None,
         typer.Option(
             "--output", "-o", help=".parquet, .csv or .jsonl; - for standard output. Default: <stem>.classified.parquet"
         ),
     ] = None,
+    task: Annotated[
+        list[Path] | None,
+        typer.Option(help="A task file: YAML, or a codebook. Give several to do them in one pass.", metavar="FILE"),
+    ] = None,
 ) -> None:
     """Label a corpus."""
-    from engine.predict import Job
+    from engine.io import check_targets
+    from engine.predict import Job, jobs_for
     from engine.run import classify_file
-    from engine.task import required_task, task_path
+    from engine.task import required_task, task_names, task_path
 
-    task, source = required_task(task_options, settings.model, input), task_path(task_options, settings.model, input)
-    if files.summary and source and files.summary.resolve() == source.resolve():
-        raise UsageError(f"--summary would replace the task file {files.summary}. Give it a path of its own.")
-    classify_file([Job(task, settings)], input, output, files)
+    settings, given = (
+        options.settings,
+        [replace(options.wording, task=path) for path in task or ()] or [options.wording],
+    )
+    tasks = [required_task(flags, settings.model, input) for flags in given]
+    check_targets([options.files.summary], [task_path(flags, settings.model, input) for flags in given])
+    if task and len(task) > 1:
+        jobs = jobs_for(dict(zip(task_names(task), tasks, strict=True)), settings)
+    else:
+        jobs = [Job(tasks[0], settings)]
+    classify_file(jobs, input, output, options.files)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def export(
     model: Annotated[str, typer.Argument(help="A Hugging Face id, or a checkpoint's folder.")],
@@ -77,7 +80,7 @@ def export(
     export_model(output=output, task=task_options, **options.keywords())
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def evaluate(labelled: Annotated[str, LABELLED], task_options: TaskOptions, options: EvaluateOptions) -> None:
     """Measure a model and task against known labels."""
@@ -86,7 +89,7 @@ def evaluate(labelled: Annotated[str, LABELLED], task_options: TaskOptions, opti
     show_metrics(evaluate(labelled, task_options, **options.keywords()))
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def tune(
     labelled: Annotated[str, LABELLED],
@@ -100,7 +103,7 @@ def tune(
     show_gain(tune(labelled, output, task_options, **options.keywords()))
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def bench(
     task_options: TaskOptions,

@@ -1,22 +1,36 @@
-"""The `engine` process: its messages and its exit status."""
+"""The `engine` process: its messages, its signals and its exit status."""
 
 import gc
 import logging
 import os
+import signal
 import sqlite3
 import sys
 
 from engine.cli.commands import app
+from engine.cli.flags import Command
 from engine.settings import COMMANDS, load_plugins
 from export.errors import UsageError
 
 
 class _Messages(logging.Handler):
+    """A message that cannot be written is no reason for a night's work to fail."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar swaps the stream
+        try:
+            print(record.getMessage(), file=sys.stderr, flush=True)  # looked up each time: a progress bar swaps it
+        except OSError:
+            _discard_messages()
+
+
+class _Terminated(BaseException):
+    """SIGTERM, as an exception, so that temporary files are removed on the way out."""
 
 
 def main() -> None:
+    if sys.stderr is None:  # it was closed, and the next file opened would get its number and its messages
+        _discard_messages()
+        sys.stderr = os.fdopen(2, "w")
     for name in ("training", "engine"):
         log = logging.getLogger(name)
         log.handlers = [_Messages()]
@@ -24,11 +38,28 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     for name, command in load_plugins(COMMANDS).items():
-        app.command(name)(command)
+        app.command(name, cls=Command)(command)
+    usual = signal.signal(signal.SIGTERM, _terminate)
     try:
         app(prog_name="engine")
     except (UsageError, OSError, sqlite3.Error, FloatingPointError, MemoryError) as error:
         log.error("Error: %s", str(error) or "out of memory. Try fewer --threads.")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except _Terminated:
+        signal.raise_signal(signal.SIGTERM)
     finally:
+        signal.signal(signal.SIGTERM, usual)
+        try:
+            sys.stderr.flush()  # a library's warning may be stuck in it, and would change the exit status
+        except OSError:
+            _discard_messages()
         gc.freeze()  # the last collection at exit would take a tenth of a second
+
+
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise _Terminated
+
+
+def _discard_messages() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

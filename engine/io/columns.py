@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from engine.io.source import NUMBERS
+from engine.io.source import JSON_TEXT, NUMBERS
 from export.errors import UsageError
 
 
@@ -17,7 +17,9 @@ def find_column(schema: pa.Schema, name: str) -> str:
 
 def find_text_column(schema: pa.Schema, name: str | None) -> str:
     if name is None and not named(schema, "text"):
-        candidates = [column.name for column in schema if _is_text(column.type) and column.metadata != NUMBERS]
+        candidates = [
+            column.name for column in schema if _is_text(column.type) and column.metadata not in (NUMBERS, JSON_TEXT)
+        ]
         if len(candidates) != 1:
             raise UsageError(
                 f"The input has no column 'text'. Name the right one with --text-column: {_listing(schema.names)}."
@@ -33,7 +35,11 @@ def find_text_column(schema: pa.Schema, name: str | None) -> str:
 
 def named(schema: pa.Schema, name: str) -> list[str]:
     exact = [column for column in schema.names if column == name]
-    return exact or [column for column in schema.names if column.strip().casefold() == name.strip().casefold()]
+    return exact or [column for column in schema.names if loose_name(column) == loose_name(name)]
+
+
+def loose_name(name: str) -> str:
+    return name.strip().casefold()
 
 
 def _listing(names: list[str]) -> str:
@@ -50,6 +56,10 @@ def _is_text(kind: pa.DataType) -> bool:
 
 def strings(batch: pa.RecordBatch | pa.Table, name: str) -> list[str]:
     column = batch.column(name)
+    if batch.schema.field(name).metadata == JSON_TEXT:
+        raise UsageError(
+            f"The field {name!r} cannot be read as text: it holds several types. Give it one in all lines."
+        )
     try:
         values = (column if _is_text(column.type) else column.cast(pa.large_string())).to_pylist()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError) as error:

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from engine.io.records import METADATA_KEY
 from engine.settings import Format
 from export.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-METADATA_KEY = b"nli-engine"  # marks the Parquet files that we wrote
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 FORMATS: dict[str, Format] = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),

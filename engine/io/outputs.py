@@ -94,6 +94,8 @@ def writing_folder(output: Path, sources: Iterable[str | Path | None], overwrite
 
 
 def _check_folder(output: Path, sources: Iterable[str | Path | None], overwrite: bool) -> None:
+    if Path.cwd().is_relative_to(output):
+        raise UsageError(f"{output} is replaced whole, and the command runs inside it. Run it from another folder.")
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return
     if not (output / MANIFEST).exists():

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import TextIO, TypeVar
 
 import pyarrow as pa
-from pyarrow.fs import FileSystem
 
+from engine.io.stores import Store
 from engine.settings import ReadOptions
 from export.errors import UsageError
 
 BATCH_ROWS = 4096
 BATCH_BYTES = 16 << 20
 NUMBERS = {b"holds": b"numbers"}  # marks a column of ids or dates that is kept as text, but is not one to classify
+JSON_TEXT = {b"holds": b"json"}  # marks a column that has no Arrow type, and is carried as JSON text
+MAX_CELL_CHARACTERS = 200_000_000
 
 Row = TypeVar("Row")
 
@@ -29,6 +31,7 @@ class Source:
     rows: int
     batches: Callable[[], Iterator[pa.RecordBatch]]
     paths: tuple[Path, ...] = ()  # its local files
+    checksum: Callable[[], str] = str  # reads its files to compute one
 
     @staticmethod
     def of(table: pa.Table) -> "Source":
@@ -41,8 +44,7 @@ class Source:
 
 @dataclass(frozen=True)
 class File:
-    filesystem: FileSystem
-    path: str
+    store: Store
     name: str  # for messages
     options: ReadOptions
     expected: str  # a column by which the header of a table is recognised
@@ -67,7 +69,7 @@ class File:
             yield from stream
 
         try:
-            with io.TextIOWrapper(self.filesystem.open_input_stream(self.path), codec, newline=newline) as stream:
+            with io.TextIOWrapper(self.store.stream(), codec, newline=newline) as stream:
                 yield checked(stream)
         except UnicodeError as error:
             raise UsageError(f"{self.name} is not {encoding} text. {advice}") from error

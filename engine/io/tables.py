@@ -1,5 +1,6 @@
 """Rows in memory, from any library, as an Arrow table."""
 
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,20 @@ from export.errors import UsageError
 
 
 def as_table(rows: Any, text_column: str) -> pa.Table:
+    """A mapping is a table if all its values are columns, and otherwise one row."""
     try:
-        if isinstance(rows, dict) or hasattr(rows, "columns") or hasattr(rows, "schema"):
+        if isinstance(rows, Mapping):
+            columns = {name: rows[name] for name in rows}
+            is_row = any(
+                isinstance(value, str | bytes | Mapping) or not isinstance(value, Sized) for value in columns.values()
+            )
+            return pa.Table.from_pylist([columns]) if is_row else pa.table(columns)
+        if hasattr(rows, "columns") or hasattr(rows, "schema"):
             return pa.table(rows)
         if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc"):
             return pa.table({text_column: pa.chunked_array(rows)})
-        rows = [rows] if isinstance(rows, str) else rows if hasattr(rows, "__array__") else list(rows)
+        if not hasattr(rows, "__array__"):
+            rows = [rows] if isinstance(rows, str) else [dict(row) if isinstance(row, Mapping) else row for row in rows]
         texts = pa.array(rows, from_pandas=True) if len(rows) else pa.array([], pa.string())
         return pa.Table.from_struct_array(texts) if pa.types.is_struct(texts.type) else pa.table({text_column: texts})
     except (pa.ArrowException, TypeError, UnicodeError) as error:

@@ -7,5 +7,5 @@ from engine.model.entailment import CONTRADICTION, ENTAILMENT, find_outputs, out
 from engine.model.exporting import export_model
 from engine.model.loading import load_embedder, load_scorer, scorer_of, shared_loader
 from engine.model.logits import any_truncated, unscored
-from engine.model.resolving import resolve, with_model
+from engine.model.resolving import describe_model, resolve, with_model
 from engine.model.scorer import Scorer

@@ -3,22 +3,23 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 
+from engine.io import Database, sealed, unsealed
 from engine.model.logits import LOGITS
 from engine.text import Premise
 from export.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
+TABLE = f"scores_{FORMAT}"
+FORMER_TABLE = "scores"  # format 1's, which has no checksums. It is read, and never written.
 FILE = "scores.sqlite"
-WAIT_SECONDS = 600  # for another run's write
 KEYS_A_QUERY = 500
+TEMPORARY_PAGES = 1 << 20  # 4 GB
 
 # A table row holds all the pairs that one run scored for one premise: one look-up then serves every label.
 # Rows are only ever added, so concurrent runs cannot undo each other's work.
@@ -27,45 +28,30 @@ ENTRY = np.dtype([("hypothesis", "<u8"), ("logits", LOGITS)])
 
 class PairKeys:
     def __init__(self, identity: object, premises: Sequence[Premise], hypotheses: tuple[str, ...]) -> None:
-        self._salt, self._premises = hashlib.sha256(json.dumps(identity).encode()).digest(), premises
+        salt = hashlib.sha256(json.dumps(identity).encode()).digest()
+        self.premise = cache(lambda row: premises[row].key(salt))
         self.hypotheses = _hypothesis_keys(hypotheses)
-
-    def premise(self, row: int) -> bytes:
-        return self._premises[row].key(self._salt)
 
 
 class ScoreCache:
-    def __init__(self, folder: Path) -> None:
-        self._lock, self._path = Lock(), folder / FILE
+    """Without a folder it lasts for one run, and spares that run the scoring of repeats."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.lasts, self.has_format_1 = folder is not None, False
+        self._database = Database(folder and folder / FILE, self._prepare)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            # The default journal, not a write-ahead log, which machines that share a folder cannot use.
-            self._database = sqlite3.connect(self._path, WAIT_SECONDS, check_same_thread=False)
-            with self._transaction() as database:
-                found = database.execute("PRAGMA user_version").fetchone()[0]
-                if not found:
-                    database.executescript(f"""
-                        BEGIN IMMEDIATE;
-                        CREATE TABLE IF NOT EXISTS scores (premise BLOB NOT NULL, entries BLOB NOT NULL);
-                        CREATE INDEX IF NOT EXISTS by_premise ON scores (premise);
-                        PRAGMA user_version = {FORMAT};
-                    """)
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+                self.has_format_1 = bool(self._database.read(f"SELECT 1 FROM {FORMER_TABLE} LIMIT 1"))
         except (OSError, sqlite3.OperationalError) as error:
             raise UsageError(
                 f"Cannot use {folder} as a cache: {error}. Name a writable folder with --cache."
             ) from error
-        if found > FORMAT:
-            raise UsageError(f"{self._path} has format {found}; this version reads {FORMAT}. Upgrade nli-engine.")
 
-    def read(self, keys: PairKeys, wanted: np.ndarray, logits: np.ndarray) -> None:
+    def read(self, keys: PairKeys, wanted: np.ndarray, logits: np.ndarray, *, former: bool = False) -> None:
         """Fill in the `wanted` cells of `logits` that are known. Both are [premises, hypotheses]."""
         row_of = {keys.premise(row): row for row in np.flatnonzero(wanted.any(1)).tolist()}
-        asked, found = list(row_of), list[tuple[bytes, bytes]]()
-        with self._transaction() as database:
-            for start in range(0, len(asked), KEYS_A_QUERY):
-                some = asked[start : start + KEYS_A_QUERY]
-                found += database.execute(f"SELECT * FROM scores WHERE premise IN ({','.join('?' * len(some))})", some)
-        if not found:
+        if not (found := self._rows(list(row_of), former)):
             return
         entries = np.frombuffer(b"".join(blob for _, blob in found), ENTRY)
         rows = np.repeat([row_of[key] for key, _ in found], [len(blob) // ENTRY.itemsize for _, blob in found])
@@ -80,23 +66,48 @@ class ScoreCache:
     def write(self, keys: PairKeys, scored: np.ndarray, logits: np.ndarray) -> None:
         entries = np.empty(scored.shape, ENTRY)
         entries["hypothesis"], entries["logits"] = keys.hypotheses, logits
+        packed = np.frombuffer(entries, np.uint8).reshape(*scored.shape, -1)[scored].tobytes()
+        edges = [0, *(np.cumsum(scored.sum(1)) * ENTRY.itemsize).tolist()]
         rows = [
-            (keys.premise(row), entries[row, scored[row]].tobytes()) for row in np.flatnonzero(scored.any(1)).tolist()
+            (key := keys.premise(row), sealed(key, packed[edges[row] : edges[row + 1]]))
+            for row in np.flatnonzero(scored.any(1)).tolist()
         ]
-        with self._transaction() as database:
-            database.executemany("INSERT INTO scores VALUES (?, ?)", rows)
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock, self._database:
-                yield self._database
+            self._database.write(f"INSERT INTO {TABLE} VALUES (?, ?)", rows)
         except sqlite3.OperationalError:
-            raise
-        except sqlite3.DatabaseError as error:
+            if self.lasts:  # a temporary one that is full only costs time
+                raise
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _rows(self, keys: list[bytes], former: bool) -> list[tuple[bytes, bytes]]:
+        table, found, asked = FORMER_TABLE if former else TABLE, [], set(keys)
+        for start in range(0, len(keys), KEYS_A_QUERY):
+            some = keys[start : start + KEYS_A_QUERY]
+            found += self._database.read(f"SELECT * FROM {table} WHERE premise IN ({','.join('?' * len(some))})", *some)
+        checked = ((key, blob if former else unsealed(key, blob)) for key, blob in found if key in asked)
+        return [(key, blob) for key, blob in checked if blob]
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        """With the default journal, not a write-ahead log, which machines that share a folder cannot use."""
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            connection.close()
             raise UsageError(
-                f"The cache {self._path} is damaged ({error}). Delete it, or name another --cache."
-            ) from error
+                f"{self._database.path} has format {found}; this version reads {FORMAT}. Upgrade nli-engine."
+            )
+        if not self.lasts:
+            connection.execute(f"PRAGMA max_page_count = {TEMPORARY_PAGES}")
+        if found < FORMAT:
+            connection.executescript(f"""
+                BEGIN IMMEDIATE;
+                CREATE TABLE IF NOT EXISTS {FORMER_TABLE} (premise BLOB NOT NULL, entries BLOB NOT NULL);
+                CREATE TABLE IF NOT EXISTS {TABLE} (premise BLOB NOT NULL, entries BLOB NOT NULL);
+                CREATE INDEX IF NOT EXISTS {TABLE}_by_premise ON {TABLE} (premise);
+                PRAGMA user_version = {FORMAT};
+                COMMIT;
+            """)
 
 
 @lru_cache(maxsize=16)

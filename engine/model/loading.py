@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from engine.model.cache import ScoreCache
 from engine.model.embedder import Embedder, embedder_for
@@ -18,6 +19,7 @@ from engine.text import Arranger, Tokenizer
 from export.errors import UsageError
 from export.folder import ModelFolder, is_runnable, open_folder
 from export.identity import digest
+from export.store import entry_path, entry_revision
 
 
 def load_scorer(settings: Settings) -> Scorer:
@@ -58,8 +60,11 @@ def _place(runtime: Runtime, settings: Settings) -> tuple[ModelFolder, Device]:
         return resolve(settings, usual), device
     # The fp32 folder gives the tokenizer and the commit.
     exact, precision = resolve(replace(settings, precision=None)), settings.precision or usual
-    fingerprint = digest(exact.manifest.fingerprint, runtime.name, precision).hex()[:32]
-    return ModelFolder(exact.path, replace(exact.manifest, precision=precision, fingerprint=fingerprint)), device
+    names: dict[str, Any] = {
+        key: digest(getattr(exact.manifest, key), runtime.name, precision).hex()[:32]
+        for key in ("fingerprint", "former_fingerprint")
+    }
+    return ModelFolder(exact.path, replace(exact.manifest, precision=precision, **names)), device
 
 
 def load_embedder(scorer: Scorer, settings: Settings) -> Embedder:
@@ -70,5 +75,12 @@ def load_embedder(scorer: Scorer, settings: Settings) -> Embedder:
 
 def shared_loader() -> Callable[[Settings], Scorer]:
     """A `load_scorer` for several jobs, which loads each model once."""
-    load = cache(load_scorer)
-    return lambda settings: load(replace(settings, prefix=""))
+    loaded = cache(load_scorer)
+
+    def load(settings: Settings) -> Scorer:
+        model = settings.model or DEFAULT_MODEL
+        # A tuned task names the commit that a plain one gets without asking.
+        is_usual = settings.revision == entry_revision(entry_path(model, None, "fp32"))
+        return loaded(replace(settings, prefix="", revision=None if is_usual else settings.revision))
+
+    return load

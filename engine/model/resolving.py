@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from engine.model.calibration import Sample, shipped_sample
 from engine.model.entailment import find_outputs
@@ -14,10 +15,12 @@ from engine.text import Tokenizer
 from export.check import check
 from export.checkpoint import fetch
 from export.errors import UsageError
-from export.folder import ModelFolder, Precision, has_checkpoint, is_runnable, open_folder
-from export.store import cached, entry_path, whole
+from export.folder import CONVERTER, ModelFolder, Precision, has_checkpoint, is_runnable, open_folder
+from export.store import cached, entry_path, entry_revision
 
 log = logging.getLogger(__name__)
+
+CONVERTED_FIELDS = ("precision", "check", "converter", "fingerprint", "former_fingerprint", "files", "checksums")
 
 
 def with_model(settings: Settings, task: Task | None) -> Settings:
@@ -52,23 +55,26 @@ def resolve(settings: Settings, default: Precision = "fp32") -> ModelFolder:
 def converted(model: str, revision: str | None, *, embeds: bool = False) -> ModelFolder:
     """A checkpoint's fp32 folder in the cache."""
 
+    variant = "embedding" if embeds else "fp32"
+    path = entry_path(model, None, variant)
+    # A tuned task names the commit that was fetched without a revision, and converting it again would gain nothing.
+    if revision not in (None, entry_revision(path)):
+        path = entry_path(model, revision, variant)
+
     def build(target: Path) -> ModelFolder:
         from export.convert import convert
 
-        checkpoint = fetch(model, revision)
+        checkpoint = fetch(model, entry_revision(path) or revision)
         if is_runnable(checkpoint.path):  # published as a graph, with no weights to convert
             folder = open_folder(checkpoint.path).copy_to(target)
-            return replace(folder, manifest=replace(folder.manifest, source=model, revision=checkpoint.revision))
+            origin: dict[str, Any] = {"source": model, "revision": checkpoint.revision, "converter": CONVERTER}
+            return replace(folder, manifest=replace(folder.manifest, **origin))
         log.info("Converting %s. This happens once.", model)
         if model == DEFAULT_MODEL:
             log.info("Part of its training data is for non-commercial use only; that of %s-c is not.", model)
         return convert(checkpoint, target, embeds=embeds)
 
-    variant = "embedding" if embeds else "fp32"
-    # A tuned task names the commit that was fetched without a revision, and converting it again would gain nothing.
-    if revision and (usual := whole(entry_path(model, None, variant))) and usual.manifest.revision == revision:
-        return usual
-    return cached(entry_path(model, revision, variant), build)
+    return cached(path, build)
 
 
 def to_int8(exact: ModelFolder, target: Path, sample: Sample, threads: int) -> ModelFolder:
@@ -95,6 +101,12 @@ def _to_fp16(model: str, exact: ModelFolder, target: Path, threads: int) -> Mode
 
 def _derived(exact: ModelFolder, precision: Precision, build: Callable[[Path], ModelFolder]) -> ModelFolder:
     """Stored by the content of the fp32 folder, which also lends it its description."""
-    folder = cached(entry_path(exact.manifest.fingerprint, None, precision), build)
-    own = {name: getattr(folder.manifest, name) for name in ("precision", "check", "fingerprint", "files")}
+    folder = cached(entry_path(exact.manifest.former_fingerprint, None, precision), build)
+    own = {name: getattr(folder.manifest, name) for name in CONVERTED_FIELDS}
     return ModelFolder(folder.path, replace(exact.manifest, **own))
+
+
+def describe_model(settings: Settings) -> ModelFolder:
+    """Its files as they are published, for its manifest alone: nothing is converted or loaded."""
+    found = fetch(settings.model or DEFAULT_MODEL, settings.revision)
+    return open_folder(found.path) if is_runnable(found.path) else ModelFolder(found.path, found.manifest)

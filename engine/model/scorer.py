@@ -41,7 +41,11 @@ class Scorer:
             keys = PairKeys(self.identity(hypotheses), premises.items, hypotheses)
             self.cache.read(keys, wanted, result)
             missing = wanted & np.isnan(result["entailment"])
-            meter.cached += int(wanted.sum() - missing.sum())
+            if self.cache.has_format_1 and missing.any():
+                former = PairKeys(self.identity(hypotheses, former=True), premises.items, hypotheses)
+                self.cache.read(former, missing, result, former=True)
+                missing = wanted & np.isnan(result["entailment"])
+            meter.cached += int(wanted.sum() - missing.sum()) * self.cache.lasts
         if missing.any():
             result[missing] = self._compute(premises, hypotheses, missing, meter)
             if self.cache:
@@ -66,11 +70,23 @@ class Scorer:
             self.arranger.prepare(hypotheses)  # refuses one that is too long
         return self
 
-    def identity(self, hypotheses: tuple[str, ...]) -> list[object]:
-        """All that determines a pair's logits, besides the pair. Every other identity is derived from this one."""
+    def identity(self, hypotheses: tuple[str, ...], *, former: bool = False) -> list[object]:
+        """All that determines a pair's logits, besides the pair. Every other identity is derived from this one.
+
+        `former` gives the one under which format 1 stored its work.
+        """
         model, prefix = self.manifest, self.arranger.prepare(hypotheses).prefix.tolist()
         reading = model.max_tokens, self.layout, prefix, self.arranger.truncate
-        return [model.fingerprint, *reading, self.entailment, self.contradiction]
+        return [
+            model.former_fingerprint if former else model.fingerprint,
+            *reading,
+            self.entailment,
+            self.contradiction,
+        ]
+
+    def remembering(self, memory: ScoreCache | None) -> "Scorer":
+        """With `memory` as its cache, unless it has one."""
+        return self if self.cache else replace(self, cache=memory)
 
     def variant(self, layout: Layout, folder: ModelFolder | None = None) -> "Scorer":
         """In another layout, and with `folder` in another precision."""

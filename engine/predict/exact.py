@@ -1,8 +1,9 @@
 """The exact predictor: the rules first, then the model for every label that they leave open."""
 
+from copy import copy
 from functools import cached_property
 
-from engine.model import ChunkBudget, Scorer, any_truncated, unscored
+from engine.model import ChunkBudget, ScoreCache, Scorer, any_truncated, unscored
 from engine.predict.predictions import Predictions, decide, deciding
 from engine.predict.rules import apply_rules
 from engine.runtime import Meter
@@ -23,6 +24,11 @@ class ExactPredictor:
     @cached_property
     def budget(self) -> ChunkBudget:
         return ChunkBudget.of(self.scorer, self.task.hypotheses)
+
+    def remembering(self, memory: ScoreCache | None) -> "ExactPredictor":
+        other = copy(self)
+        vars(other).update(identity=self.identity, budget=self.budget, scorer=self.scorer.remembering(memory))
+        return other
 
     def predict(self, premises: Premises, meter: Meter) -> Predictions:
         logits = unscored(len(premises), len(self.task.labels))

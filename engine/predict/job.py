@@ -1,17 +1,18 @@
 """A task and the settings to do it with: where the choice between the predictors is made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from engine.io import Journal
-from engine.model import Scorer, load_scorer, with_model
+from engine.model import ScoreCache, Scorer, load_scorer, shared_loader, with_model
 from engine.predict.exact import ExactPredictor
 from engine.predict.predictions import Predictor
 from engine.runtime import Meter
 from engine.settings import Settings
 from engine.task import Task
-from engine.text import Corpus
+from engine.text import Corpus, Tokenizer
 from export.errors import UsageError
 from export.folder import Manifest
 
@@ -36,6 +37,10 @@ class Job:
     def manifest(self) -> Manifest:
         return self.exact.scorer.manifest
 
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.exact.scorer.arranger.tokenizer
+
     def certify(self, corpus: Corpus, journal: Journal, meter: Meter) -> "Certificate | None":
         """What --agreement may do on this corpus. None without that setting."""
         if not self.settings.agreement:
@@ -44,12 +49,13 @@ class Job:
 
         return certify(SampleScorer(self.stages, journal, meter), corpus, self.settings)
 
-    def predictor(self, certificate: "Certificate | None") -> Predictor:
+    def predictor(self, certificate: "Certificate | None", memory: ScoreCache | None = None) -> Predictor:
+        """Where there is no --cache, it keeps its scores in `memory`."""
         if certificate is None:
-            return self.exact
+            return self.exact.remembering(memory)
         from engine.predict.agreement import CascadePredictor
 
-        return CascadePredictor(self.stages, certificate)
+        return CascadePredictor(self.stages, certificate, memory)
 
     def record(self, certificate: "Certificate | None" = None) -> dict[str, Any]:
         """What ran, for people and programs to read."""
@@ -78,3 +84,9 @@ class Job:
         from engine.predict.agreement import Stages
 
         return Stages(self.exact, self.settings)
+
+
+def jobs_for(tasks: Mapping[str, Task], settings: Settings) -> list[Job]:
+    """Several tasks for one pass. Each one's columns start with its name, and each model is loaded once."""
+    load = shared_loader()
+    return [Job(task, replace(settings, prefix=f"{settings.prefix}{name}_"), load) for name, task in tasks.items()]

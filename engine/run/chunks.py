@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from engine.io import decoded_bytes, slices
 from engine.model import ChunkBudget
+from engine.task import SlowPatternError
 from engine.text import Renderer, Texts
+from export.errors import UsageError
 
 MAX_ROWS = 4096
 MAX_PAIRS = 200_000
@@ -23,15 +26,18 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.texts[0].rows)
 
+    def repeats(self, other: "Chunk") -> bool:
+        pairs = zip(self.texts, other.texts, strict=True)
+        return any(not ours.premises.keys().isdisjoint(theirs.premises) for ours, theirs in pairs)
+
 
 def cut(batches: Iterable[pa.RecordBatch], renderers: list[Renderer], budgets: list[ChunkBudget]) -> Iterator[Chunk]:
     """There is a renderer and a budget for each task."""
     chunk, size, spent = Chunk(0, [Texts() for _ in budgets]), 0, 0.0
     max_rows = max(min(MAX_ROWS, MAX_PAIRS // sum(budget.labels for budget in budgets)), 1)
     for whole in batches:
-        for offset in range(0, len(whole), MAX_ROWS):
-            batch, start = whole.slice(offset, MAX_ROWS), 0
-            row_bytes = batch.nbytes // len(batch)
+        for batch in slices(whole, MAX_ROWS):
+            row_bytes, start = decoded_bytes(batch) // len(batch), 0
             for end, rows in enumerate(zip(*(renderer.render(batch) for renderer in renderers), strict=True), 1):
                 for texts, row, budget in zip(chunk.texts, rows, budgets):  # noqa: B905  (strict is slow)
                     if texts.add(row):
@@ -46,3 +52,8 @@ def cut(batches: Iterable[pa.RecordBatch], renderers: list[Renderer], budgets: l
                 chunk.batches.append(batch[start:])
     if len(chunk):
         yield chunk
+
+
+def in_row(error: SlowPatternError, chunk: Chunk, texts: Texts) -> UsageError:
+    premise = next(number for premise, number in texts.premises.items() if premise.text == error.text)
+    return UsageError(f"Row {chunk.start + texts.rows.index(premise) + 1:,}: {error}")

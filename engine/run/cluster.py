@@ -3,24 +3,25 @@
 import logging
 import pickle
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from engine.io import SavedJournal, Source, Table, claim, write_parquet, writing
-from engine.model import shared_loader
-from engine.predict import Job
-from engine.run.chunks import Chunk
-from engine.run.columns import result_schema
-from engine.run.run import Run, result_bytes
-from engine.runtime import Meter, cpu_count
+from engine.io import SavedJournal, Source, Table, claim, decoded_bytes, write_parquet, writing
+from engine.model import ScoreCache, shared_loader
+from engine.predict import Job, Predictor
+from engine.run.chunks import Chunk, in_row
+from engine.run.part import result_bytes
+from engine.run.ray_session import ray_session
+from engine.run.run import Run
+from engine.runtime import Meter
 from engine.settings import FileOptions, Settings
-from engine.task import Task
+from engine.task import SlowPatternError, Task
 from engine.text import Premises
 from export.atomic import replacing
 from export.errors import UsageError
@@ -32,6 +33,15 @@ log = logging.getLogger(__name__)
 
 CORES_AN_ACTOR = 4
 WAVE_BYTES = 256 << 20  # of input, held by the driver while the actors work on it
+ANSWER = pa.schema(
+    {
+        "index": pa.int64(),
+        "part": pa.int64(),
+        "results": pa.large_binary(),
+        "work": pa.list_(pa.int64()),
+        "error": pa.string(),
+    }
+)
 PART_ROWS = 1_000_000
 PARTS = "part-[0-9][0-9][0-9][0-9][0-9][0-9].parquet"
 
@@ -39,7 +49,7 @@ PARTS = "part-[0-9][0-9][0-9][0-9][0-9][0-9].parquet"
 def classify_on_ray(jobs: list[Job], source: Source, output: Path, options: FileOptions) -> dict[str, Any]:
     with claim(output := output.resolve()) as work:
         _check_output(output, source, options)
-        with _cluster(options.ray or "local") as ray, SavedJournal(work) as journal:
+        with ray_session(options.ray or "local") as ray, SavedJournal(work) as journal:
             run = Run(jobs, source, journal)
             with replacing(output, work / "parts") as parts, closing(run.batches(_computed(ray, run))) as batches:
                 _write_parts(run.schema, batches, parts)
@@ -50,25 +60,34 @@ class Worker:
     """One actor: a GPU, or a group of cores."""
 
     def __init__(self, parts: list[tuple[Task, Settings, "Certificate | None"]], identities: list[bytes]) -> None:
-        load, self._identities = shared_loader(), identities
-        self._parts = [(job := Job(task, settings, load), job.predictor(proof)) for task, settings, proof in parts]
+        self._parts, self._identities = parts, identities
 
     def __call__(self, work: pa.Table) -> pa.Table:
-        if [predictor.identity for _, predictor in self._parts] != self._identities:
+        """A mistake of the user's is sent back as a message: Ray would wrap it in a traceback, or try again."""
+        try:
+            answers = [answer for item in work.to_pylist() for answer in self._answers(item["index"], item["chunk"])]
+        except UsageError as error:
+            answers = [{"error": str(error)}]
+        return pa.Table.from_pylist(answers, ANSWER)
+
+    def _answers(self, index: int, pickled: bytes) -> Iterator[dict[str, Any]]:
+        chunk = pickle.loads(pickled)
+        for part, (texts, (job, predictor)) in enumerate(zip(chunk.texts, self._predictors, strict=True)):
+            try:
+                results = result_bytes(job, predictor, Premises(list(texts.premises)), texts, meter := Meter())
+            except SlowPatternError as error:
+                raise in_row(error, chunk, texts) from error
+            yield {"index": index, "part": part, "results": results, "work": [meter.pairs, meter.cached, meter.tokens]}
+
+    @cached_property
+    def _predictors(self) -> list[tuple[Job, Predictor]]:
+        load, memory = shared_loader(), ScoreCache()
+        found = [(job := Job(task, own, load), job.predictor(proof, memory)) for task, own, proof in self._parts]
+        if [predictor.identity for _, predictor in found] != self._identities:
             raise UsageError(
                 "A worker loaded other models than the driver did. Export one to a folder that all nodes share."
             )
-        answers = []
-        for item in work.to_pylist():
-            for number, (texts, (job, predictor)) in enumerate(
-                zip(pickle.loads(item["texts"]), self._parts, strict=True)
-            ):
-                results = result_bytes(
-                    predictor, Premises(list(texts.premises)), texts, result_schema(job), meter := Meter()
-                )
-                counts = {"pairs": meter.pairs, "cached": meter.cached, "tokens": meter.tokens}
-                answers.append({"chunk": item["chunk"], "part": number, "results": results, "work": counts})
-        return pa.Table.from_pylist(answers)
+        return found
 
 
 def _computed(ray: Any, run: Run) -> Iterator[Chunk]:
@@ -76,7 +95,7 @@ def _computed(ray: Any, run: Run) -> Iterator[Chunk]:
     wave, size = list[Chunk](), 0
     for chunk in run.chunks():
         wave.append(chunk)
-        size += sum(batch.nbytes for batch in chunk.batches)
+        size += sum(map(decoded_bytes, chunk.batches))
         if size >= WAVE_BYTES:
             yield from _compute(ray, run, wave)
             wave, size = [], 0
@@ -85,7 +104,7 @@ def _computed(ray: Any, run: Run) -> Iterator[Chunk]:
 
 def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
     work = [
-        pa.table({"chunk": [index], "texts": [pickle.dumps(chunk.texts)]})
+        pa.table({"index": [index], "chunk": [pickle.dumps(replace(chunk, batches=[]))]})
         for index, chunk in enumerate(wave)
         if not all(run.journal.had(part.key(texts)) for part, texts in zip(run.parts, chunk.texts, strict=True))
     ]
@@ -103,9 +122,11 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
     )
     for batch in answers.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for answer in batch.to_pylist():
-            chunk, part = wave[answer["chunk"]], run.parts[answer["part"]]
+            if answer["error"]:
+                raise UsageError(answer["error"])
+            chunk, part, (pairs, cached, tokens) = wave[answer["index"]], run.parts[answer["part"]], answer["work"]
             run.journal.remember(part.key(chunk.texts[answer["part"]]), partial(answer.get, "results"))
-            part.tally.work.add(Meter(**answer["work"]))
+            part.tally.work.add(Meter(pairs=pairs, cached=cached, tokens=tokens))
             run.count.under_way[chunk.start] = len(chunk)
     return wave
 
@@ -130,34 +151,6 @@ def _actors(ray: Any, job: Job) -> tuple[dict[str, Any], int, dict[str, int]]:
         )
     threads = min(settings.threads or min(CORES_AN_ACTOR, max(cores // 2, 1)), max(cores, 1))
     return {"device": "cpu", "threads": threads}, max(cores // threads, 1), {"num_cpus": threads}
-
-
-@contextmanager
-def _cluster(address: str) -> Iterator[Any]:
-    try:
-        import ray
-        import ray.data
-    except ImportError as error:
-        raise UsageError('--ray needs the `ray` extra: pip install ".[ray]".') from error
-    ours = not ray.is_initialized()
-    # A private cluster listens on loopback only. Without an address Ray would join any that it finds.
-    local = (
-        {"num_cpus": cpu_count(), "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        if address == "local"
-        else {}
-    )
-    try:
-        if ours:
-            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **local)
-    except (ConnectionError, ValueError) as error:
-        raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}") from error
-    ray.data.DataContext.get_current().enable_progress_bars = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    try:
-        yield ray
-    finally:
-        if ours:
-            ray.shutdown()
 
 
 def _check_output(output: Path, source: Source, options: FileOptions) -> None:

@@ -1,5 +1,7 @@
 """Turns predictions into the output's new columns."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -8,24 +10,35 @@ from engine.task import Task
 
 
 def result_schema(job: Job) -> pa.Schema:
-    task, prefix = job.task, job.settings.prefix
+    return _schema(
+        tuple(job.task.names),
+        job.task.multi_label,
+        job.settings.prefix,
+        bool(job.settings.agreement or job.task.has_rules),
+    )
+
+
+@lru_cache(maxsize=16)
+def _schema(names: tuple[str, ...], multi_label: bool, prefix: str, explained: bool) -> pa.Schema:
 
     def by_label(kind: pa.DataType) -> pa.DataType:
-        return pa.struct([(name, kind) for name in task.names])
+        return pa.struct([(name, kind) for name in names])
 
     types = (
         {"prediction": pa.list_(pa.string())}
-        if task.multi_label
+        if multi_label
         else {"prediction": pa.string(), "confidence": pa.float32()}
     )
     types |= {"scores": by_label(pa.float32()), "prediction_status": pa.string()}
-    if job.settings.agreement or task.has_rules:
-        types["decided_by"] = by_label(pa.string()) if task.multi_label else pa.string()
+    if explained:
+        types["decided_by"] = by_label(pa.string()) if multi_label else pa.string()
     return pa.schema([(prefix + name, kind) for name, kind in types.items()])
 
 
-def result_batch(task: Task, predictions: Predictions, rows: list[int | str], schema: pa.Schema) -> pa.RecordBatch:
-    """`rows` holds each row's premise, or its status if it has none."""
+def result_batch(
+    task: Task, predictions: Predictions, unknown: np.ndarray, rows: list[int | str], schema: pa.Schema
+) -> pa.RecordBatch:
+    """`unknown` marks the premises that are mostly unknown tokens. `rows` holds each row's premise, or its status."""
 
     def by_label(values: np.ndarray, kind: pa.DataType) -> pa.Array:
         columns = [pa.array(column, kind, from_pandas=True) for column in np.ascontiguousarray(values.T)]
@@ -48,7 +61,7 @@ def result_batch(task: Task, predictions: Predictions, rows: list[int | str], sc
         ]
     columns.append(by_label(scores, pa.float32()))
 
-    statuses = np.where(predictions.truncated, "truncated", "ok").tolist()
+    statuses = np.select([unknown, predictions.truncated], ["unknown_tokens", "truncated"], "ok").tolist()
     premises = pa.array([None if isinstance(row, str) else row for row in rows], pa.int32())
     columns = [column.take(premises) for column in columns]
     columns.append(pa.array([row if isinstance(row, str) else statuses[row] for row in rows], pa.string()))

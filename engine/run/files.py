@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,13 @@ from engine.io import (
     is_uri,
     open_input,
     split_name,
+    write_beside,
     write_json,
     writing,
 )
 from engine.predict import Job
 from engine.run.run import Run, corpora
-from engine.run.shards import Shard
+from engine.run.shards import JOB_KEY, Shard, job_identity
 from engine.settings import FileOptions, Format
 from engine.text import Corpus, expected_column
 from export.errors import UsageError
@@ -52,8 +53,8 @@ def classify_file(
 
             summary = classify_on_ray(jobs, source, target, options)
         elif target:
-            target, source = (shard.part(target), shard.share(source)) if shard else (target, source)
-            summary = _write_file(jobs, source, target, options)
+            target = shard.part(target) if shard else target
+            summary = _write_file(jobs, source, target, options, shard)
         else:
             summary = _write(Run(jobs, source, Journal()), pa.PythonFile(sys.stdout.buffer, "w"), "jsonl", options)
             sys.stdout.flush()
@@ -64,18 +65,32 @@ def classify_file(
     return summary
 
 
-def _write_file(jobs: list[Job], source: Source, output: Path, options: FileOptions) -> dict[str, Any]:
+def _write_file(
+    jobs: list[Job], source: Source, output: Path, options: FileOptions, shard: Shard | None
+) -> dict[str, Any]:
     check_target(output, source.paths)
-    with claim(output) as folder:
+    with claim(output) as folder, ExitStack() as publishing:
         if output.exists() and not options.overwrite:
             raise UsageError(f"{output} exists. Add --overwrite to replace it, or name another output with -o.")
+        if shard:
+            job, source = job_identity(jobs, source, options.reading), shard.share(source)
+            shard.other_jobs(output.parent, job, options.overwrite)  # refuses before the work
         with SavedJournal(folder) as journal, writing(output, folder / "partial") as sink:
-            return _write(Run(jobs, source, journal), sink, split_name(output.name)[1], options)
+            run, format = Run(jobs, source, journal), split_name(output.name)[1]
+            if shard:
+                run.schema = run.schema.with_metadata(run.schema.metadata | {JOB_KEY: job})
+            summary = _write(run, sink, format, options)
+            if shard:
+                publishing.enter_context(shard.publishing(output.parent, job, options.overwrite))
+            if format != "parquet":
+                write_beside(output, run.schema)
+    return summary
 
 
 def _write(run: Run, sink: pa.NativeFile, format: Format | None, options: FileOptions) -> dict[str, Any]:
     with closing(run.batches()) as batches:
-        table = Table(run.schema, batches, f"{run.parts[0].job.settings.prefix}scores", options.escape_formulas)
+        scores = [f"{part.job.settings.prefix}scores" for part in run.parts]
+        table = Table(run.schema, batches, scores, options.escape_formulas)
         written = WRITERS[format](table, sink)
     return run.summary() | written
 
@@ -122,6 +137,7 @@ def _require_text(corpus: Corpus) -> None:
 
 
 def _report(summary: dict[str, Any]) -> None:
-    counts = summary["statuses"] | {"ok": 0, "resumed": summary["rows_resumed"]}
+    first = next(iter(summary.get("tasks", {}).values()), summary)
+    counts = first["statuses"] | {"ok": 0, "resumed": summary["rows_resumed"]}
     notes = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     log.info(f"Wrote {summary['output']}: {summary['rows']:,} rows{notes}, in {summary['seconds']:.1f} s.")

@@ -1,15 +1,27 @@
 """A deterministic share of the rows, for job arrays: row r belongs to shard r mod N."""
 
+import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock
 
 from engine.io import Source
+from engine.predict import Job
+from engine.settings import ReadOptions
+from export.atomic import remove
 from export.errors import UsageError
+from export.identity import digest
+
+log = logging.getLogger(__name__)
+
+JOB_KEY = b"nli-engine-job"  # in a part's metadata
 
 
 @dataclass(frozen=True)
@@ -25,14 +37,39 @@ class Shard:
         return cls(int(match[1]), int(match[2]))
 
     def part(self, folder: Path) -> Path:
-        make_parts_folder(folder)
-        if strangers := [
-            path for path in folder.glob("part-*.parquet") if not path.match(f"part-*-of-{self.count}.parquet")
-        ]:
+        try:
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot use {folder} as a folder of parts: {error.strerror}.") from error
+        return folder / f"part-{self.index}-of-{self.count}.parquet"
+
+    def other_jobs(self, folder: Path, job: bytes, overwrite: bool) -> list[Path]:
+        """The parts in `folder` that another job wrote. Refuses them, unless they may be overwritten."""
+        parts = sorted(folder.glob("part-*.parquet"))
+        if strangers := [path for path in parts if not path.match(f"part-*-of-{self.count}.parquet")]:
             raise UsageError(
                 f"{strangers[0]} is from a run that was split differently, and rows would double. Use another folder."
             )
-        return folder / f"part-{self.index}-of-{self.count}.parquet"
+        others = [path for path in parts if _job_of(path) not in (job, None)]
+        if others and not overwrite:
+            raise UsageError(
+                f"{others[0]} is from another version of the input, task, model or settings, so the parts would not "
+                "fit together. Use another folder, or add --overwrite, which removes the other job's parts."
+            )
+        return others
+
+    @contextmanager
+    def publishing(self, folder: Path, job: bytes, overwrite: bool) -> Iterator[None]:
+        """Held while a part is put in place, so that the folder never has parts of two jobs."""
+        with FileLock(lock := folder / ".parts.lock"):
+            try:
+                if others := self.other_jobs(folder, job, overwrite):
+                    log.warning("Removing %d parts of another job. Run their shards again.", len(others))
+                remove(*others)
+                yield
+            finally:
+                with suppress(OSError):
+                    lock.unlink()
 
     def share(self, source: Source) -> Source:
         def batches() -> Iterator[pa.RecordBatch]:
@@ -48,8 +85,20 @@ class Shard:
         return replace(source, rows=len(range(self.index, source.rows, self.count)), batches=batches)
 
 
-def make_parts_folder(folder: Path) -> None:
+def job_identity(jobs: list[Job], source: Source, options: ReadOptions) -> bytes:
+    """What the shards of one job have in common. Each certifies its own rows, so a certificate is no part of it."""
+    parts = [
+        (job.exact.identity.hex(), job.settings.agreement, job.settings.prefix, job.settings.text_column)
+        for job in jobs
+    ]
+    return digest(parts, source.checksum(), options.keywords()).hex().encode()
+
+
+def _job_of(part: Path) -> bytes | None:
+    """None for a part that another shard has just removed."""
     try:
-        folder.mkdir(exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot use {folder} as a folder of parts: {error.strerror}.") from error
+        return (pq.read_schema(part).metadata or {}).get(JOB_KEY, b"")
+    except FileNotFoundError:
+        return None
+    except (pa.ArrowException, OSError):
+        return b""

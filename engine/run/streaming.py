@@ -17,11 +17,19 @@ def in_order(
     chunks: Iterable[Chunk], work: Callable[[Chunk], Result], abandoned: Event
 ) -> Generator[tuple[Chunk, Result], None, None]:
     """Each chunk with the result of its work. `abandoned` is set when the work still running should stop."""
+
+    def after(earlier: list[Future[Result]], chunk: Chunk) -> Result:
+        """A text that two chunks have is scored by the first, and found in the cache by the second."""
+        for future in earlier:
+            future.result()
+        return work(chunk)
+
     pending: deque[tuple[Chunk, Future[Result]]] = deque()
     with ThreadPoolExecutor(CHUNKS_AT_ONCE, "engine-chunk") as pool:
         try:
             for chunk in chunks:
-                pending.append((chunk, pool.submit(work, chunk)))
+                earlier = [future for other, future in pending if chunk.repeats(other)]
+                pending.append((chunk, pool.submit(after, earlier, chunk)))
                 if len(pending) > CHUNKS_AT_ONCE:
                     chunk, future = pending.popleft()
                     yield chunk, future.result()

@@ -15,7 +15,7 @@ class Tally:
 
     def __init__(self, task: Task) -> None:
         self.work = Meter()
-        self._statuses = Counter(dict.fromkeys(["ok", "empty", "too_long", "truncated"], 0))
+        self.statuses = Counter(dict.fromkeys(["ok", "empty", "too_long", "truncated", "unknown_tokens"], 0))
         self._labels = Counter(dict.fromkeys([*task.names, *filter(None, [task.none_label])], 0))
 
     def add(self, results: pa.RecordBatch, meter: Meter) -> None:
@@ -23,12 +23,12 @@ class Tally:
         if pa.types.is_list(predictions.type):
             predictions = predictions.flatten()
         self._labels.update(predictions.drop_null().to_pylist())
-        self._statuses.update(results.column(f"{results.schema.names[0]}_status").to_pylist())  # whatever the prefix
+        self.statuses.update(results.column(f"{results.schema.names[0]}_status").to_pylist())  # whatever the prefix
         self.work.add(meter)
 
     def summary(self) -> dict[str, Any]:
         work = {"pairs_scored": self.work.pairs, "pairs_cached": self.work.cached, "tokens": self.work.tokens}
-        return {"statuses": dict(self._statuses), "labels": dict(self._labels), **work}
+        return {"statuses": dict(self.statuses), "labels": dict(self._labels), **work}
 
 
 @dataclass

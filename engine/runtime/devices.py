@@ -1,5 +1,6 @@
 """The CPU or a GPU, and the workers that run batches on it."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -36,14 +37,20 @@ class Device:
         """On a GPU, one runs a batch while the others lay out theirs."""
         return 3 if self.is_gpu else self.threads or cpu_count()
 
-    @cached_property
+    @property
     def pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.workers, "engine-batch")
+        return _pool(self, os.getpid())
 
     @property
     def nominal_speed(self) -> float:
         """A cautious guess at operations a second. It sizes chunks, so that their edges never depend on the clock."""
         return {"cuda": 1e13, "mps": 1e12}.get(self.kind) or 6e10 * min(self.workers, cpu_count())
+
+
+@cache
+def _pool(device: Device, process: int) -> ThreadPoolExecutor:
+    """A forked process inherits none of its parent's threads, so it gets a pool of its own."""
+    return ThreadPoolExecutor(device.workers, "engine-batch")
 
 
 @cache

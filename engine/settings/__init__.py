@@ -1,9 +1,17 @@
 """Every option, defined once, and the plugins that add commands and runtimes. Uses no other package of `engine`."""
 
-from engine.settings.commands import BenchOptions, EvaluateOptions, ExportOptions, FileOptions, TuneOptions
+from engine.settings.commands import (
+    BenchOptions,
+    ClassifyOptions,
+    EvaluateOptions,
+    ExportOptions,
+    FileOptions,
+    TuneOptions,
+)
 from engine.settings.groups import (
     DEFAULT_MODEL,
     DEFAULT_TEMPLATE,
+    MULTILINGUAL_MODEL,
     PREDICTING,
     SCORING,
     Format,

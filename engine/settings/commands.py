@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.settings.groups import PREDICTING, SCORING, LabelOptions, ReadOptions, Settings, overwriting
+from engine.settings.groups import PREDICTING, SCORING, LabelOptions, ReadOptions, Settings, TaskOptions, overwriting
 from engine.settings.options import Options, group, option
 from export.errors import UsageError
 
@@ -18,6 +18,13 @@ class FileOptions(Options):
     escape_formulas: bool = option(True, "In CSV, put ' before text that a spreadsheet would run as a formula.")
     shard: str | None = option(None, "Do only share I of N, counting from 0, into OUTPUT/part-I-of-N.parquet.", "I/N")
     ray: str | None = option(None, "Run on Ray, and write a folder of Parquet parts.", "local|ADDRESS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifyOptions(Options):
+    wording: TaskOptions = group(TaskOptions, "task")  # the command takes any number of task files
+    settings: Settings = group(Settings)
+    files: FileOptions = group(FileOptions)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from engine.settings.options import Options, group, option
 from export.errors import UsageError
 
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+MULTILINGUAL_MODEL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 DEFAULT_TEMPLATE = "This text is about {}."
 
 Layout = Literal["pair", "shared"]

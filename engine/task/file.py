@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import BaseConstructor
 from ruamel.yaml.error import YAMLError
 
 from engine.io import open_input, split_name
@@ -79,8 +80,7 @@ def is_codebook(path: Path) -> bool:
 def read_file(path: Path) -> TaskFile:
     codebook = _codebook(path) if is_codebook(path) else None
     try:
-        # The base loader leaves every value as typed, so `no` and `007` stay names.
-        return TaskFile.model_validate(codebook or YAML(typ="base").load(path.read_bytes()) or {})
+        return TaskFile.model_validate(codebook or _yaml(path) or {})
     except OSError as error:
         raise UsageError(f"Cannot read the task file {path}: {error.strerror}.") from error
     except YAMLError as error:
@@ -89,6 +89,21 @@ def read_file(path: Path) -> TaskFile:
         first = error.errors()[0]
         place = "".join(f"{part}: " for part in first["loc"])
         raise UsageError(f"{path}: {place}{first['msg'].removeprefix('Value error, ')}") from error
+
+
+def _yaml(path: Path) -> Any:
+    """Every value stays as typed, so `no` and `007` are names. Only a key's null value is an absent one."""
+    yaml = YAML(typ="base")
+    yaml.Constructor = _NullIsAbsent
+    return yaml.load(path.read_bytes())
+
+
+class _NullIsAbsent(BaseConstructor):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        for _, value in node.value:
+            if value.id == "scalar" and not value.style and value.value in ("null", "Null", "NULL", "~"):
+                value.value = ""
+        return super().construct_mapping(node, deep)
 
 
 def refuse_repeats(names: Iterable[str | None]) -> None:

@@ -1,8 +1,11 @@
 """Finds the task that a call means."""
 
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
+from engine.io import split_name
 from engine.settings import DEFAULT_TEMPLATE, TaskOptions
 from engine.task.task import Task
 from export.errors import UsageError
@@ -52,3 +55,11 @@ def task_path(given: GivenTask, model: str | None, input: object) -> Path | None
         return options.task
     folders = [*([Path(model)] if model else []), *([Path(input).parent] if isinstance(input, str | Path) else [])]
     return next((folder / TASK for folder in folders if (folder / TASK).is_file()), None)
+
+
+def task_names(paths: Sequence[Path]) -> list[str]:
+    """The files' stems, with which the columns of several tasks start."""
+    names = [split_name(path.name)[0] for path in paths]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UsageError(f"Two task files are called {repeated[0]!r}, and their columns would be too. Rename one.")
+    return names

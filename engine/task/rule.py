@@ -1,11 +1,25 @@
 """A rule: conditions that decide a label ahead of its hypothesis."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 
+from engine.task.patterns import compile_keywords, compile_pattern, folded, is_found
 from export.errors import UsageError
+
+_pattern, _keywords = lru_cache(maxsize=4096)(compile_pattern), lru_cache(maxsize=4096)(compile_keywords)
+
+
+class SlowPatternError(UsageError):
+    def __init__(self, rule: str, text: str) -> None:
+        super().__init__(rule, text)
+        self.rule, self.text = rule, text
+
+    def __str__(self) -> str:
+        return (
+            f"The pattern of the rule {self.rule!r} takes too long on the text {self.text[:60]!r}. "
+            "Simplify it: a repeat inside a repeat, as in (\\w+\\s?)+, is the usual cause."
+        )
 
 
 @dataclass(frozen=True)
@@ -26,19 +40,14 @@ class Rule:
         if not all(text.strip() for text in (self.name, *texts)):
             raise UsageError(f"The rule {self.name!r} has a blank name, word or hypothesis.")
         try:
-            re.compile(self.matches or "")
+            _pattern(self.matches or "")
         except re.error as error:
             raise UsageError(f"The pattern of the rule {self.name!r} is not a regular expression: {error}.") from error
 
     def fits(self, text: str) -> bool:
         """Whether `text` meets the conditions that need no model."""
-        return bool(re.search(self.matches or "", text) and (not self.contains or self._words.search(_folded(text))))
-
-    @cached_property
-    def _words(self) -> re.Pattern[str]:
-        phrases = (r"\s+".join(map(re.escape, _folded(phrase).split())) for phrase in self.contains)
-        return re.compile(rf"(?<!\w)(?:{'|'.join(phrases)})(?!\w)")
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text.casefold())
+        try:
+            has_word = not self.contains or is_found(_keywords(tuple(self.contains)), folded(text))
+            return has_word and (not self.matches or is_found(_pattern(self.matches), text))
+        except TimeoutError as error:
+            raise SlowPatternError(self.name, text) from error

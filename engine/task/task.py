@@ -1,7 +1,7 @@
 """A task: the labels, their hypotheses, and how scores become predictions."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from string import Formatter
 from typing import Any
@@ -52,6 +52,7 @@ class Task:
         if len(self.labels) > MAX_LABELS:
             raise UsageError(f"The task has {len(self.labels):,} labels, and the limit is {MAX_LABELS:,}. Split it.")
         refuse_repeats([*self.names, self.none_label])
+        _refuse_twins(self.labels)
         has_threshold = any(label.threshold is not None for label in self.labels)
         if not self.multi_label and (has_threshold or self.none_label is not None):
             key = "threshold" if has_threshold else "none_label"
@@ -61,9 +62,13 @@ class Task:
     def from_labels(
         cls, labels: Iterable[str] | Mapping[str, str], template: str = DEFAULT_TEMPLATE, **fields: Any
     ) -> "Task":
-        """`labels` are names (one string: separated by commas), or a mapping from name to hypothesis."""
+        """`labels` are names (one string: separated by commas), or a mapping from name to hypothesis or None."""
         if isinstance(labels, Mapping):
-            return cls(tuple(Label(str(name), hypothesis) for name, hypothesis in labels.items()), **fields)
+            given = {
+                str(name): text if isinstance(text, str) else fill_template(template, str(name))
+                for name, text in labels.items()
+            }
+            return cls(tuple(Label(*item) for item in given.items()), **fields)
         if isinstance(labels, str):
             labels = [name.strip() for name in labels.split(",") if name.strip()]
         return cls(tuple(Label(name, fill_template(template, name)) for name in map(str, labels)), **fields)
@@ -118,6 +123,18 @@ class Task:
             dict_factory=lambda items: {key: value for key, value in items if value not in (None, ())},
         )
         return fields | {"labels": {label.pop("name"): label for label in fields["labels"]}}
+
+
+def _refuse_twins(labels: Iterable[Label]) -> None:
+    """Labels that share a hypothesis and differ in nothing else would get the same score on every text."""
+    names: dict[object, str] = {}
+    for label in labels:
+        rules = repr([astuple(rule)[1:] for rule in label.rules])
+        first = names.setdefault((*label.hypothesis.split(), label.threshold, rules), label.name)
+        if first != label.name:
+            raise UsageError(
+                f"The labels {first!r} and {label.name!r} have one hypothesis, {label.hypothesis!r}. Give each its own."
+            )
 
 
 def fill_template(template: str, name: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from engine.io import Source, as_table, blocks, open_input, sample_rows
+from engine.io import Source, as_table, blocks, open_input, sample_rows, slices
 from engine.settings import ReadOptions
 from engine.text.premises import Premise, Renderer, expected_column
 
@@ -40,8 +40,8 @@ class Corpus:
     def rendered(self, step: int = 4096) -> Iterator[Premise | str]:
         """Each row's premise or status, rendered `step` rows at a time."""
         for batch in self.source.batches():
-            for start in range(0, len(batch), step):
-                yield from self.renderer.render(batch.slice(start, step))
+            for some in slices(batch, step):
+                yield from self.renderer.render(some)
 
     @cached_property
     def survey(self) -> tuple[int, str]:

@@ -29,11 +29,11 @@ class Premise(NamedTuple):
     @property
     def text(self) -> str:
         """Without the template and the context."""
+        return "\n".join(self.pieces(Part.TEXT)) if self.parts else self.string
+
+    def pieces(self, kind: Part) -> list[str]:
         starts = [0, *(end for end, _ in self.parts)]
-        texts = [
-            self.string[start:end] for start, (end, part) in zip(starts, self.parts, strict=False) if part == Part.TEXT
-        ]
-        return "\n".join(texts) if self.parts else self.string
+        return [self.string[start:end] for start, (end, part) in zip(starts, self.parts, strict=False) if part == kind]
 
     def key(self, salt: bytes = b"") -> bytes:
         """A hash that stands for the premise in anything stored."""

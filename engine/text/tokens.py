@@ -10,6 +10,7 @@ import numpy as np
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
+from engine.io import blocks
 from engine.text.premises import Premise
 from export.errors import UsageError
 from export.folder import Manifest, ModelFolder
@@ -52,6 +53,30 @@ class Tokenizer:
         _disarm_special_tokens(tokenizer)
 
         self.frame = _frame(tokenizer, folder.manifest)
+        # No text gives a special token, except the one for what the vocabulary lacks.
+        self._special = {number for number, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+
+    def mostly_unknown(self, premises: Sequence[Premise]) -> np.ndarray:
+        """For each premise, whether the vocabulary lacks over half of its text's characters.
+
+        Characters are counted, because a whole run of unknown ones can become a single token.
+        """
+        unknown = np.zeros(len(premises), bool)
+        texts = {row: premise.text for row, premise in enumerate(premises) if not premise.string.isascii()}
+        for block in blocks(
+            filter(lambda row: _is_mostly_foreign(texts[row]), texts), lambda row: 32 * len(texts[row])
+        ):
+            encodings = self._tokenizer.encode_batch([texts[row] for row in block], add_special_tokens=False)
+            for row, encoding in zip(block, encodings, strict=True):
+                if not self._special.isdisjoint(encoding.ids):
+                    spans = (
+                        span
+                        for number, span in zip(encoding.ids, encoding.offsets, strict=True)
+                        if number in self._special
+                    )
+                    lost = sum(_visible(texts[row][start:end]) for start, end in spans)
+                    unknown[row] = 2 * lost > _visible(texts[row])
+        return unknown
 
     def encode(self, premises: Sequence[Premise]) -> list[Tokens]:
         calls = np.cumsum([len(premise.string) for premise in premises]) // CHARACTERS_A_CALL
@@ -66,6 +91,15 @@ class Tokenizer:
             Tokens(np.array(encoding.ids, np.int32), _parts(premise, encoding.offsets) if premise.parts else None)
             for premise, encoding in zip(premises, encodings, strict=True)
         ]
+
+
+def _is_mostly_foreign(text: str) -> bool:
+    """Every vocabulary has ASCII, so other texts need no closer look."""
+    return 2 * (len(text) - len(text.encode("ascii", "ignore"))) > _visible(text)
+
+
+def _visible(text: str) -> int:
+    return sum(map(len, text.split()))
 
 
 def _frame(tokenizer: tokenizers.Tokenizer, manifest: Manifest) -> Frame:

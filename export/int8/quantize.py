@@ -7,7 +7,6 @@ so that a row's result does not depend on its batch.
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from export.folder import GRAPH, GRAPH_WEIGHTS, TOKENIZER, ModelFolder
 from export.graph.builder import Builder
+from export.identity import checksum
 from export.int8.rounding import Moments, round_weight, smoothing_gain
 from export.session import Feed, Session
 
@@ -34,7 +34,8 @@ def quantize(exact: ModelFolder, target: Path, feeds: Sequence[Feed], threads: i
         _Rewriter(graph, model.graph, exact.path, moments).rewrite()
         graph.save(target / GRAPH)
     shutil.copyfile(exact.tokenizer, target / TOKENIZER)
-    return ModelFolder(target, replace(exact.manifest, precision="int8"))
+    sample = checksum(np.ascontiguousarray(feed["input_ids"]) for feed in feeds)
+    return ModelFolder(target, exact.manifest.derived(exact.manifest.fingerprint, sample, precision="int8"))
 
 
 def _measure(exact: ModelFolder, inputs: list[str], feeds: Sequence[Feed], threads: int) -> dict[str, Moments]:

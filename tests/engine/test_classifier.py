@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+from collections import UserDict
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
@@ -52,7 +54,7 @@ def test_prediction_is_the_best_score(classifier):
 
 
 def test_ties_go_to_the_earlier_label(model):
-    table = Classifier(Task.from_labels({"z": "The same.", "a": "The same."}), model=model).classify(TEXTS)
+    table = Classifier(Task.from_labels({"z": "The same.", "a": "The ｓame."}), model=model).classify(TEXTS)
     assert set(table["prediction"].to_pylist()) == {"z"}
 
 
@@ -269,3 +271,30 @@ def test_pipeline_is_a_drop_in(model, texts, call):
 def test_wrong_settings(model, settings, message):
     with pytest.raises(UsageError, match=message):
         Classifier(TASK, model=model, **settings)
+
+
+@pytest.mark.parametrize("kind", [dict, UserDict, MappingProxyType])
+def test_any_mapping_is_a_table_or_a_row(classifier, kind):
+    expected = classifier.classify(pa.table({"text": TEXTS[:1], "tags": [["a", "b"]]}))
+    row = {"text": TEXTS[0], "tags": ["a", "b"]}
+    for rows in (kind({"text": TEXTS[:1], "tags": [["a", "b"]]}), kind(row), [kind(row)]):
+        assert classifier.classify(rows) == expected
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_classifier_that_was_used_works_after_a_fork(model, tmp_path, cached):
+    program = f"""
+import multiprocessing, engine
+task = engine.Task.from_labels("a,b")
+classifier = engine.Classifier(task, model={str(model)!r}, cache={"cache" if cached else None!r})
+def best(text):
+    return classifier.classify([text])["confidence"][0].as_py()
+first = best("A zoo.")
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map_async(best, ["A zoo.", "A war."]).get(60) == [first, best("A war.")]"""
+    assert subprocess.call([sys.executable, "-c", program], cwd=tmp_path) == 0
+
+
+def test_a_wrong_keyword_suggests_the_nearest(model):
+    with pytest.raises(UsageError, match="no option 'precison'; did you mean 'precision'"):
+        Classifier(TASK, model=model, precison="int8")

@@ -1,11 +1,14 @@
 """Checkpoints as they are found in the wild, and the folders made from them."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +18,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from engine import Classifier, Task, UsageError, export_model
-from engine.model.resolving import converted
+from engine.model.resolving import converted, resolve
+from engine.settings.groups import Settings
 from export.checkpoint import Checkpoint
+from export.folder import CONVERTER
+from export.graph.relative import RelativeBias
+from training import train
 
 LABELS = ["money", "sport"]
 TEXTS = ["ok", tiny.TEXTS[0], " ".join(tiny.TEXTS[:30])]
@@ -179,3 +186,58 @@ def test_pinning_the_commit_that_was_fetched_converts_nothing_again(model, monke
     usual, pinned, other = (converted("owner/pinned", revision) for revision in (None, "first", "second"))
     assert usual.path == pinned.path != other.path
     assert other.manifest.revision == "second"
+
+
+def test_nothing_of_an_overwritten_model_stays(model, checkpoint, tmp_path):
+    train(tiny.topics(9), tmp_path / "made", model=model, epochs=1)
+    export_model(model, tmp_path / "made", Task.from_labels(LABELS), overwrite=True)
+    export_model(checkpoint("bert"), tmp_path / "made", overwrite=True)
+    export_model(checkpoint("bert"), tmp_path / "fresh")
+    made, fresh = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in ("made", "fresh"))
+    assert made == fresh
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["fresh", "made"]
+
+
+def zero_a_page(path):
+    with path.open("r+b") as file:
+        file.seek(8192)
+        file.write(bytes(4096))
+
+
+def test_damaged_weights_are_converted_again_in_the_cache_and_refused_in_a_users_folder(model, tmp_path):
+    source, folder = tiny.edited(model, tmp_path / "source"), export_model(model, tmp_path / "made").path
+    zero_a_page(converted(str(source), None).path / "model.onnx.data")
+    np.testing.assert_allclose(ours(source), theirs(model), atol=1e-5)
+    zero_a_page(folder / "model.onnx.data")
+    with pytest.raises(UsageError, match=r"model\.onnx\.data is damaged"):
+        ours(folder)
+
+
+def test_a_fixed_converter_converts_again_at_the_same_commit_under_a_new_fingerprint(model, monkeypatch):
+    commits = iter(["first", "second"])
+    monkeypatch.setattr("engine.model.resolving.fetch", lambda name, pin: Checkpoint(model, name, pin or next(commits)))
+    before = resolve(Settings(model="owner/fixed", precision="int8")).manifest
+    for module in ("export.folder", "export.store"):
+        monkeypatch.setattr(f"{module}.CONVERTER", 99)
+    after = resolve(Settings(model="owner/fixed", precision="int8")).manifest
+    assert (after.revision, after.converter) == ("first", 99)
+    assert after.fingerprint != before.fingerprint
+
+
+def test_whoever_changes_the_converter_decides_whether_scores_change():
+    """If they can, raise CONVERTER in export/folder.py. Either way, put the new hash here."""
+    root, state = Path(__file__).parents[2] / "export", hashlib.sha256()
+    for path in sorted([*root.glob("graph/*.py"), *root.glob("int8/*.py")]):
+        state.update("".join(re.sub("#.*", "", path.read_text()).split()).encode())
+    assert (CONVERTER, state.hexdigest()[:12]) == (1, "aab49be9f835")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_fingerprint_does_not_depend_on_the_machines_rounding(model, tmp_path, monkeypatch, precision):
+    here = resolve(Settings(model=model, precision=precision)).manifest
+    project = RelativeBias._project
+    monkeypatch.setattr(RelativeBias, "_project", lambda *call: np.nextafter(project(*call), 1))
+    monkeypatch.setenv("NLI_ENGINE_CACHE", str(tmp_path / "cache"))
+    there = resolve(Settings(model=shutil.copytree(model, tmp_path / "copy"), precision=precision)).manifest
+    assert here.fingerprint == there.fingerprint
+    assert here.checksums != there.checksums

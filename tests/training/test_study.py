@@ -8,8 +8,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import f1_score
 from sklearn.naive_bayes import MultinomialNB
 
-from engine import Task, UsageError, evaluate
-from training import study
+from engine import Task, UsageError, evaluate, tune
+from training import study, train
 from training.studies.baselines import ESTIMATORS, FEATURES
 from training.studies.setup import Setup
 
@@ -114,3 +114,11 @@ def test_mistakes_are_found_before_any_run(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         study(tiny.topics(30), tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_rows_that_tuned_the_task_or_trained_the_model_are_never_test_rows(model, tmp_path, runs):
+    rows = tiny.topics(90)
+    train(rows[:30], tmp_path / "model", TASK, model=model, epochs=1)
+    tune(rows[30:60], tmp_path / "tuned.yaml", TASK, model=model)
+    study(rows, tmp_path / "out", tmp_path / "tuned.yaml", model=tmp_path / "model", methods="zero-shot")
+    assert set() < runs[0][2] <= set(rows["text"][60:].to_pylist())

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from engine import Classifier, Label, Rule, Task, UsageError, evaluate, export_model
 from training import distill, train
 from training.learning.objectives import Entailing
-from training.learning.resuming import best_epoch
+from training.learning.resuming import State, best_epoch
 from training.model.student import Student
 
 TASK = Task.from_labels("zoo,bank,war")
@@ -246,3 +246,29 @@ def test_a_rule_that_training_has_spoilt_is_left_out_of_the_models_task(start, t
     train(flags(tiny.topics(180)), tmp_path / "model", task, model=start, **QUICK)
     assert [rule.name for rule in Task.load(tmp_path / "model" / "task.yaml").labels[0].rules] == ["unmet"]
     assert "'spoilt'" in caplog.text
+
+
+def test_a_model_card_claims_no_validation_that_did_not_happen(head):
+    assert "No rows were held out" in (head / "README.md").read_text()
+
+
+def test_distilling_converts_nothing_that_it_does_not_use(model, start, tmp_path, monkeypatch):
+    monkeypatch.setenv("NLI_ENGINE_CACHE", str(tmp_path / "cache"))
+    distill(tiny.topics(60)["text"], tmp_path / "small", TASK, model=model, student=start, epochs=1)
+    assert [path.name[-5:] for path in (tmp_path / "cache" / "models").iterdir() if path.is_dir()] == ["-fp32"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "small"]
+
+
+def test_damaged_training_progress_is_not_resumed(tmp_path):
+    def state():
+        weight = torch.nn.Parameter(torch.ones(2000))
+        return State(
+            {"weight": weight}, torch.optim.AdamW([weight]), torch.amp.GradScaler(enabled=False), tmp_path / "saved"
+        )
+
+    first = state()
+    first.step = 5
+    first.save()
+    assert state().step == 5
+    (tmp_path / "saved").write_bytes((tmp_path / "saved").read_bytes()[:-100] + bytes(100))
+    assert state().step == 0

@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from engine.analysis import Counts, Labelled, aim, overall, retuned
+from engine.analysis import Counts, Labelled, aim, groups, overall, related_rows, retuned, without_straddlers
 from engine.predict import ExactPredictor
 from engine.runtime import Meter
-from engine.settings import Options
 from engine.task import Task
 from engine.text import Premise, Premises
 from export.errors import UsageError
-from export.identity import digest
-from export.store import entry_path
 from training.learning.adapting import adapt
 from training.learning.loop import Schedule, fit
 from training.learning.mixtext import MixText
+from training.learning.naming import progress_file
 from training.learning.objectives import Classifying, Entailing, Examples, Objective
 from training.learning.resuming import best_epoch
 from training.learning.unlabelled import Unlabelled
@@ -59,8 +57,7 @@ def learn(
         task, student = for_fixed_head(task), new_student(settings, task.names, head=head_kind(task))
         objective = Classifying(student, examples)
     if corpus and options.method == "mixtext":
-        groups = [label.group for label in task.labels] if options.groups else []
-        objective = MixText(student, examples, corpus, groups)
+        objective = MixText(student, examples, corpus, [label.group for label in task.labels] if options.groups else [])
 
     schedule = Schedule.of(options.method, learning.schedule, student, len(fitted), settings.seed)
     metric = aim(task, learning.known.metric)
@@ -75,7 +72,7 @@ def learn(
         return float(np.nan_to_num(overall(Counts.of(held.truth, shares, weights), task.multi_label)[metric]))
 
     log.info(f"Training on {len(fitted):,} rows, with {len(held):,} for validation, on {student.device.name}.")
-    file = progress_file(saved, student, options, options.method, identity)
+    file = progress_file(saved, student, options, options.method, identity, split=(rows, held))
     history = fit(student, objective, schedule, validate=validate, validation_rows=len(held), saved=file)
     if len(held) and task.rule_hypotheses:
         task = without_spoilt_rules(task, validate)
@@ -90,12 +87,15 @@ def learn(
 
 def hold_out(rows: Labelled, options: LearningOptions) -> tuple[Labelled, Labelled]:
     """The rows to train on, and those to validate on. Validation never takes a label's only examples."""
-    fitted, held = rows.split(options.validation, options.settings.seed)
-    needed = np.isin(held.documents, held.documents[held.truth[:, ~fitted.truth.any(0)].any(1)])
-    is_held = np.isin(rows.documents, held.documents[~needed])
-    if is_held.sum() < MIN_VALIDATION_ROWS:
-        is_held[:] = False
-    return rows.take(np.flatnonzero(~is_held)), rows.take(np.flatnonzero(is_held))
+    share, related = options.validation, related_rows(rows.premises)
+    part = rows.parts([1 - share, share], options.settings.seed) if share else np.zeros(len(rows), int)
+    group, only_held = groups(rows.documents, related), ~rows.truth[part == 0].any(0)
+    part[np.isin(group, group[rows.truth[:, only_held].any(1)])] = 0
+    kept = np.where(part < 0, 1, part)  # a row that was dropped is looked at again, since its relatives may have moved
+    part = without_straddlers(kept, related)
+    if (part == 1).sum() < MIN_VALIDATION_ROWS:
+        part[:] = 0
+    return rows.take(np.flatnonzero(part == 0)), rows.take(np.flatnonzero(part == 1))
 
 
 def scores_on(student: Student, task: Task, premises: Sequence[Premise]) -> np.ndarray:
@@ -132,18 +132,6 @@ def without_spoilt_rules(task: Task, validate: Callable[[Task], float]) -> Task:
                 )
                 task, score = lean, without
     return task
-
-
-def progress_file(saved: Path | None, student: Student, options: Options, *work: Any) -> Path | None:
-    """Named by all that determines the weights, so that other work is never resumed."""
-    start = entry_path(str(student.start.path), student.start.revision, "").name
-    return saved and saved / f"{digest(start, deciding_options(options), work).hex()[:24]}.safetensors"
-
-
-def deciding_options(options: Options, *others: str) -> dict[str, str]:
-    """Less those that only say where the work runs, and `others`."""
-    placing = ("overwrite", "threads", "device", *others)
-    return {name: str(value) for name, value in options.keywords().items() if name not in placing}
 
 
 def record_of(student: Student, schedule: Schedule, history: list[dict[str, float]]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from engine.analysis import LABEL, Counts, Labelled, names_in, overall, read_labelled, read_table, render
 from engine.io import find_column, strings
@@ -17,7 +18,8 @@ from engine.text import Premises
 from export.errors import UsageError
 from export.pretrained import load_classifier
 from training.learning.loop import Schedule, fit
-from training.learning.methods import Trained, hold_out, progress_file, record_of
+from training.learning.methods import Trained, hold_out, record_of
+from training.learning.naming import progress_file
 from training.learning.objectives import Classifying, Examples
 from training.model import Student, by_size, last_layer, new_student
 from training.settings import TrainOptions
@@ -42,7 +44,8 @@ def read_pairs(data: Any, options: TrainOptions) -> tuple[Labelled, list[str], s
     texts = zip(render(table, spelt, column), strings(table, hypotheses), strict=True)
     rows = read_labelled(table, spelt, known, [premise if claim.strip() else "empty" for premise, claim in texts])
     merged = [meaning if meaning in (*classes, None) else "not_entailment" for meaning in meanings]
-    rows = replace(rows, truth=rows.truth @ np.array([[meaning == name for name in classes] for meaning in merged]))
+    merging = np.array([[meaning == name for name in classes] for meaning in merged])
+    rows = replace(rows, labels=sparse.csr_array(rows.truth @ merging))
     return rows.without(rows.truth.sum(1) == 0, "not_coded").sample(known.samples, settings.seed), classes, hypotheses
 
 
@@ -51,9 +54,10 @@ def learn_pairs(rows: Labelled, classes: list[str], column: str, options: TrainO
     student = new_student(settings, classes, prefix=[])
     student.lay_out(settings.layout or "pair", ("",))
     _keep_what_it_knows(student, classes, settings)
+    parts = hold_out(rows, learning)
     fitted, held = (
         Classifying(student, Examples(Premises(part.premises), part.truth, False), strings(part.table, column))
-        for part in hold_out(rows, learning)
+        for part in parts
     )
     truth, metric = held.examples.targets, learning.known.metric or "macro_f1"
 
@@ -65,7 +69,9 @@ def learn_pairs(rows: Labelled, classes: list[str], column: str, options: TrainO
         return float(overall(Counts.of(truth, shares), False)[metric])
 
     schedule = Schedule.of("pairs", learning.schedule, student, len(fitted.sizes), settings.seed)
-    file = progress_file(saved, student, options, rows.premises, strings(rows.table, column), rows.truth.tolist())
+    file = progress_file(
+        saved, student, options, rows.premises, strings(rows.table, column), rows.truth.tolist(), split=(rows, parts[1])
+    )
     history = fit(student, fitted, schedule, validate=validate, validation_rows=len(truth), saved=file)
     record = {"method": "pairs", "rows": len(fitted.sizes), "validation_rows": len(truth), "metric": metric}
     return Trained(student, None, record | record_of(student, schedule, history))

@@ -1,6 +1,7 @@
 """Where a training run stands, and the file from which it resumes."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from export.atomic import replacing
+from export.identity import checksum
 
-FORMAT = "1"
+FORMAT = "2"  # 1 is the same without the checksum
 
 
 class State:
@@ -42,9 +44,10 @@ class State:
             tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
         fields = {"step": self.step, "loss": self.loss, "history": self.history, "scaler": self._scaler.state_dict()}
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        state = json.dumps(fields)
         try:
             with replacing(self._path, self._path.with_suffix(".partial")) as partial:
-                save_file(tensors, partial, {"format": FORMAT, "state": json.dumps(fields)})
+                save_file(tensors, partial, {"format": FORMAT, "state": state, "checksum": _checksum(state, tensors)})
         except SafetensorError as error:
             raise OSError(f"Cannot save progress to {self._path}: {error}") from error
 
@@ -53,14 +56,17 @@ class State:
         groups: dict[str, dict[str, Tensor]] = {}
         try:
             with safe_open(path, "pt") as file:
-                if (file.metadata() or {}).get("format") != FORMAT:
-                    return
-                fields = json.loads(file.metadata()["state"])
-                for key in file.keys():  # noqa: SIM118
-                    group, _, name = key.partition("/")
-                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+                stored = file.metadata() or {}
+                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
         except SafetensorError:
             return
+        whole = {"format": FORMAT, "checksum": _checksum(stored.get("state", ""), tensors)}
+        if stored.get("format") != "1" and not whole.items() <= stored.items():
+            return
+        fields = json.loads(stored["state"])
+        for key, tensor in tensors.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = tensor
         self._assign(groups.pop("weight"))
         self._best = groups.pop("best", {})
         moments = {int(index): tensors for index, tensors in groups.items()}
@@ -73,6 +79,11 @@ class State:
         with torch.no_grad():
             for name, value in values.items():
                 self._weights[name].copy_(value)
+
+
+def _checksum(state: str, tensors: dict[str, Tensor]) -> str:
+    pieces = (piece for name in sorted(tensors) for piece in (name.encode(), tensors[name].cpu().numpy().tobytes()))
+    return checksum(chain([state.encode()], pieces))
 
 
 def best_epoch(history: list[dict[str, float]]) -> int:

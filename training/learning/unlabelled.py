@@ -94,7 +94,8 @@ def translate(texts: Sequence[str], name: str, settings: Settings, journal: Jour
         for start in range(0, len(texts), TRANSLATED_AT_ONCE):
             rows = order[start : start + TRANSLATED_AT_ONCE]
             batch = [texts[row] for row in rows]
-            key = digest(name, checkpoint.revision, settings.seed, batch)
+            key = digest(checkpoint.identity, settings.seed, batch)
+            journal.migrate(digest(name, checkpoint.revision, settings.seed, batch), key)
             for row, text in zip(rows, json.loads(journal.remember(key, lambda: translated(batch))), strict=True):  # noqa: B023
                 results[row] = text
             done.done += len(rows)

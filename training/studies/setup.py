@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 
 from engine.analysis import Labelled, wordings_of
-from engine.model import Embedder, embedder_for, load_scorer
+from engine.model import Embedder, describe_model, embedder_for, load_scorer
 from engine.predict import ExactPredictor, choose
 from engine.runtime import Device, Meter
-from engine.settings import DEFAULT_MODEL, Settings
+from engine.settings import Settings
 from engine.task import Task
 from engine.text import Premise, Premises
-from export.checkpoint import fetch
-from export.folder import ModelFolder, is_runnable, open_folder
 from training.learning import learn, read_unlabelled, sampling_ratios
 from training.model import save_student
 from training.settings import StudyOptions, TrainOptions
@@ -69,6 +67,11 @@ class Setup:
         """Of the run that is under way."""
         return self.folder / "training"
 
+    def start(self, cell: Cell) -> Settings:
+        """The study's --revision goes only with its --model."""
+        is_own = cell.model == self.settings.model
+        return replace(self.settings, model=cell.model, revision=self.settings.revision if is_own else None)
+
     def run(self, cell: Cell, rows: Labelled, others: Labelled, choices: dict[str, Any]) -> Result:
         """Only the premises of `others` are read."""
         task = self.varied(choices)
@@ -104,16 +107,17 @@ class Setup:
     def _neural(
         self, cell: Cell, task: Task, rows: Labelled, choices: dict[str, Any], folder: Path
     ) -> tuple[Task, Callable[[list[Premise]], np.ndarray]]:
-        start: dict[str, Any] = {
-            "model": cell.model,
-            "revision": self.settings.revision if cell.model == self.settings.model else None,
-        }
+        start = self.start(cell)
         if cell.method == ZERO_SHOT:
-            scorer = load_scorer(replace(self.settings, **start))
+            scorer = load_scorer(start)
         else:
             schedule = {key: choices[key] for key in ("learning_rate", "epochs", "batch_size") if key in choices}
             options = TrainOptions.parse(
-                self.options.learning.keywords() | start | self._method(cell) | schedule | {"seed": cell.seed}
+                self.options.learning.keywords()
+                | {"model": start.model, "revision": start.revision}
+                | self._method(cell)
+                | schedule
+                | {"seed": cell.seed}
             )
             trained = learn(rows, task, options, read_unlabelled(task, options.learning, self.progress), self.progress)
             student, task = trained.student, trained.task or task
@@ -135,6 +139,4 @@ class Setup:
 
     @cached_property
     def _embedder(self) -> Embedder:
-        found = fetch(self.settings.model or DEFAULT_MODEL, self.settings.revision)
-        model = open_folder(found.path) if is_runnable(found.path) else ModelFolder(found.path, found.manifest)
-        return Embedder(embedder_for(model), Device(threads=self.settings.threads))
+        return Embedder(embedder_for(describe_model(self.settings)), Device(threads=self.settings.threads))

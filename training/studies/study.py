@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from engine.analysis import Counts, Labelled, by_label, load_labelled, overall, plain, text_hash
-from engine.io import FILE, SavedJournal, claim, write_text, writing
-from engine.model import with_model
+from engine.analysis import Counts, Labelled, by_label, load_labelled, overall, plain, related_rows, without_straddlers
+from engine.io import JOURNAL, SavedJournal, claim, write_text, writing
+from engine.model import describe_model, with_model
 from engine.task import GivenTask, Task, find_task
+from export.checkpoint import Checkpoint
 from export.errors import UsageError
 from export.identity import digest
 from export.store import entry_path
-from training.learning import corpus_digest, deciding_options
+from training.learning import corpus_digest, deciding_options, former_options, splits_as_before
 from training.settings import StudyOptions
 from training.studies.grid import Cell, cells, learns_from_a_corpus
 from training.studies.report import study_report
@@ -44,17 +45,29 @@ def study(labelled: Any, output: str | Path, task: GivenTask = None, **options: 
     chosen = replace(chosen, learning=replace(learning, settings=settings))
     rows, test = _split(rows, chosen)
     grid, setup, results = cells(chosen, len(rows)), Setup(found, chosen, output), {}
-    common, corpus = deciding_options(chosen, *GRID_OPTIONS), corpus_digest(found, learning)
+    starts = {cell.model: describe_model(setup.start(cell)) for cell in grid if cell.model}
+    test = test.unseen(found.tuned_on, *(start.manifest.trained_on for start in starts.values()))
+    models = {name: start.manifest.fingerprint or Checkpoint(start.path, "").identity for name, start in starts.items()}
+    corpus = corpus_digest(found, learning)
 
-    def identity(cell: Cell, fitted: Labelled, others: Labelled) -> bytes:
-        model = entry_path(cell.model or settings.model or "", None, "").name
+    def identities(cell: Cell, fitted: Labelled, others: Labelled) -> list[bytes]:
+        """The run's identity, and the one that format 1 gave it."""
         data = [fitted.premises, fitted.truth.tolist(), fitted.documents.tolist(), others.premises]
-        return digest(common, found.to_dict(), asdict(cell), model, data, learns_from_a_corpus(cell.method) and corpus)
+        model = cell.model or settings.model or ""
+        return [
+            digest(common, found.to_dict(), asdict(cell), start, data, learns_from_a_corpus(cell.method) and corpus)
+            for common, start in (
+                (deciding_options(chosen, *GRID_OPTIONS), models[cell.model] if cell.model else model),
+                (former_options(chosen, *GRID_OPTIONS), entry_path(model, None, "").name),
+            )
+        ]
 
     with claim(output), closing(_open(output, chosen)) as journal:
 
         def run(cell: Cell, fitted: Labelled, others: Labelled, choices: dict[str, Any]) -> Result:
-            key = identity(cell, fitted, others) + digest(choices)
+            key, former = (identity + digest(choices) for identity in identities(cell, fitted, others))
+            if journal.has_format_1 and (not len(fitted) or splits_as_before(fitted)):
+                journal.migrate(former, key)
             return Result.from_bytes(journal.remember(key, lambda: setup.run(cell, fitted, others, choices).to_bytes()))
 
         for number, cell in enumerate(grid, 1):
@@ -79,19 +92,21 @@ def _split(rows: Labelled, options: StudyOptions) -> tuple[Labelled, Labelled]:
         test = load_labelled(options.test, rows.task, whole, settings)
     else:
         rows, test = rows.split(TEST_SHARE, settings.seed)
-    known = set(map(text_hash, rows.premises))
-    repeated = np.array([text_hash(premise) in known for premise in test.premises], bool)
+    part = np.repeat([0, 1], [len(rows), len(test)])
+    repeated = without_straddlers(part, related_rows([*rows.premises, *test.premises]))[len(rows) :] < 0
     if repeated.all() or not len(rows):
         raise UsageError(
             "The study needs rows to train on and other rows to test on. Label more, or name others with --test."
         )
     if repeated.any():
-        log.warning(f"Leaving out {repeated.sum():,} test rows whose text is also among the rows to train on.")
+        log.warning(
+            f"Leaving out {repeated.sum():,} test rows that share a text, or their context, with a row to train on."
+        )
     return rows, test.without(repeated, "seen")
 
 
 def _open(output: Path, settings: StudyOptions) -> SavedJournal:
-    if output.exists() and not (output.is_dir() and ((output / FILE).exists() or not any(output.iterdir()))):
+    if output.exists() and not (output.is_dir() and ((output / JOURNAL).exists() or not any(output.iterdir()))):
         raise UsageError(f"{output} exists and is not a study's folder. Name a new or empty folder.")
     if (output / RUNS).exists() and not settings.overwrite:
         raise UsageError(f"{output} holds a finished study. Add --overwrite: the runs that it shares are not repeated.")

@@ -8,12 +8,14 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
-from engine.io import find_column, named
+from engine.io import JSON_TEXT, find_column, named
 from engine.task import Task
 from export.errors import UsageError
 
@@ -24,7 +26,7 @@ SEPARATORS = re.compile(r"[;,|\n]")
 
 @dataclass(frozen=True)
 class Coding:
-    chosen: np.ndarray  # [rows, labels] of bool
+    chosen: sparse.csr_array  # [rows, labels] of bool
     coded: np.ndarray  # [rows]: False where a cell is blank
 
 
@@ -62,7 +64,8 @@ def read_names(table: pa.Table, task: Task, column: str) -> Coding:
             f"The column {column!r} has {len(strangers):,} labels that the task lacks: {', '.join(listed)}. "
             "Correct them, or add them to the task."
         )
-    return Coding(chosen[[distinct[cell] for cell in cells]], np.array([cell is not None for cell in cells], bool))
+    rows = np.array([distinct[cell] for cell in cells], int)
+    return Coding(sparse.csr_array(chosen)[rows], np.array([cell is not None for cell in cells], bool))
 
 
 def names_in(table: pa.Table, columns: list[str], multi_label: bool) -> list[str]:
@@ -106,7 +109,10 @@ def _split(cell: Cell, at_separators: bool) -> tuple[str, ...]:
 
 
 def _cells(table: pa.Table, column: str) -> list[Cell]:
-    return [_cell(value) for value in table[column].to_pylist()]
+    values, read = table[column].to_pylist(), cache(_cell)
+    if table.schema.field(column).metadata == JSON_TEXT:  # a name in some lines, and a number or a list in others
+        values = [value and json.loads(value) for value in values]
+    return [read(value) if isinstance(value, str) else _cell(value) for value in values]
 
 
 def _cell(value: Any) -> Cell:
@@ -149,7 +155,7 @@ def _read_flags(table: pa.Table, task: Task) -> Coding:
             f"Row {wrong[0] + 1:,} has {chosen[wrong[0]].sum()} labels, and the task is single-label. "
             "Correct the row, or set multi_label: true."
         )
-    return Coding(chosen, coded)
+    return Coding(sparse.csr_array(chosen), coded)
 
 
 def _suggestion(name: str, task: Task) -> str:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from engine.analysis.known.coding import LABEL, holds_lists, names_in, read_truth
 from engine.analysis.known.labelled import Labelled, render
 from engine.analysis.known.seen import text_hash
-from engine.io import find_column, named, take
+from engine.io import Source, compact, find_column, named, take
 from engine.settings import LabelOptions, ReadOptions, Settings, TaskOptions
 from engine.task import GivenTask, Task, task_flags
 from engine.text import Premise, open_rows
@@ -38,9 +38,13 @@ def read_table(
 ) -> tuple[pa.Table, tuple[Path, ...]]:
     """`data` is a path or a table. Returns its rows, and its local files."""
     with open_rows(data, options, task.premise if task else None, text_column) as source:
-        if source.rows > MAX_ROWS:
-            raise UsageError(f"The input has {source.rows:,} rows, and the limit here is {MAX_ROWS:,}. Take a sample.")
-        return pa.Table.from_batches(source.batches(), source.schema), source.paths
+        return whole_table(source), source.paths
+
+
+def whole_table(source: Source) -> pa.Table:
+    if source.rows > MAX_ROWS:
+        raise UsageError(f"The input has {source.rows:,} rows, and the limit here is {MAX_ROWS:,}. Take a sample.")
+    return pa.Table.from_batches(map(compact, source.batches()), source.schema)
 
 
 def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions) -> Task:
@@ -72,8 +76,10 @@ def read_labelled(table: pa.Table, task: Task, options: LabelOptions, premises: 
         if count:
             log.info(f"Skipping {count:,} of {len(table):,} rows that {reason}.")
     kept = [premise for row in rows.tolist() if isinstance(premise := premises[row], Premise)]
-    table = take(table, rows)
-    return Labelled(task, table, kept, coding.chosen[rows], _documents(table, options.document_column, kept), skipped)
+    table = take(table, rows) if len(rows) < len(table) else table
+    return Labelled(
+        task, table, kept, coding.chosen[rows], _documents(table, options.document_column, kept), rows, skipped
+    )
 
 
 def _documents(table: pa.Table, column: str | None, premises: list[Premise]) -> np.ndarray:

@@ -1,39 +1,17 @@
 """Picks one wording for each label, and its threshold, from scores that are already computed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from engine.analysis.metrics import Counts, overall
+from engine.analysis.tuning.evidence import Evidence
 from engine.analysis.tuning.thresholds import MIN_ROWS, best_threshold
-from engine.predict import Ruling, decide, scores_of
+from engine.predict import scores_of
 from engine.settings import Metric
 from engine.task import Task
 
 PASSES = 3
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """A label's first wording is its current one."""
-
-    wordings: list[list[str]]
-    logits: list[np.ndarray]  # for each label, [rows, wordings]
-    ruling: Ruling
-    truth: np.ndarray  # [rows, labels]
-
-    def take(self, rows: np.ndarray) -> "Evidence":
-        logits = [table[rows] for table in self.logits]
-        return Evidence(self.wordings, logits, self.ruling.take(rows), self.truth[rows])
-
-    def predictions(self, task: Task) -> np.ndarray:
-        picks = [
-            wordings.index(hypothesis) for wordings, hypothesis in zip(self.wordings, task.hypotheses, strict=True)
-        ]
-        return decide(task, self.picked(picks), self.ruling, np.zeros(len(self.truth), bool)).chosen
-
-    def picked(self, picks: list[int]) -> np.ndarray:
-        return np.column_stack([table[:, pick] for table, pick in zip(self.logits, picks, strict=True)])
 
 
 def search(task: Task, evidence: Evidence, metric: Metric) -> Task:

@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from engine.io.readers.header import TOP_ROWS, filled, find_header, first_row, name_columns
-from engine.io.source import NUMBERS, File, Source, blocks
+from engine.io.source import MAX_CELL_CHARACTERS, NUMBERS, File, Source, blocks
 from export.errors import UsageError
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for one column, whose texts may hold any of the others unquoted
 SURVEYED_ROWS = 200
-MAX_CELL_CHARACTERS = 200_000_000
+SURVEYED_CHARACTERS = 4_000_000  # of a line that may be the header
 
 
 def read_delimited(file: File) -> Source:
@@ -52,7 +52,7 @@ def read_delimited(file: File) -> Source:
 def _find_table(file: File) -> tuple[str, int, list[str]]:
     """The delimiter, the number of rows above the header, and the header."""
     with file.text(newline="") as lines:
-        start = list(islice(lines, TOP_ROWS))
+        start = [line[:SURVEYED_CHARACTERS] for line in islice(lines, TOP_ROWS)]
     tops = {delimiter: list(_reader(file, start, delimiter)) for delimiter in DELIMITERS}
     found = {
         delimiter: index for delimiter, top in tops.items() if (index := find_header(top, file.expected)) is not None
@@ -89,6 +89,11 @@ def _rows(file: File, delimiter: str, skipped: int, width: int) -> Iterator[list
                     )
                 line = top.line_num + reader.line_num + 1
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise UsageError(
+                    f"{file.name}, line {line}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters. "
+                    "Split it, or close its quote."
+                ) from error
             raise UsageError(
                 f"{file.name}, line {line}: a quote is not closed where its cell ends ({error}). "
                 'Inside a quoted cell write "" for a quote. If this file quotes nothing, add --no-quotes.'

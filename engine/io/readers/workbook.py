@@ -27,7 +27,7 @@ def _worksheet(file: File) -> list[list[Any]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with file.filesystem.open_input_file(file.path) as stream:
+        with file.store.open() as stream:
             book = CalamineWorkbook.from_filelike(stream)
         names = [name for name in book.sheet_names if file.options.sheet in (None, name)]
         sheets = [book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in names]

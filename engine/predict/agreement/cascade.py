@@ -19,6 +19,7 @@ Ask = Callable[[Stage, np.ndarray], np.ndarray]
 UNKNOWN = 1e3  # the scale of a belief that says nothing
 UNFITTED_SHARED_SCALE = 0.75
 MAX_LENGTH_FACTOR = 2.0
+RARE_TOLERANCE = 0.005  # agreement cannot show that a rare label was missed, so its pairs get no more than this
 EXACT_PATIENCE = 2.0  # exact pairs cost more than int8, and usually come in twos
 
 
@@ -59,9 +60,12 @@ class Cascade:
         stages, doubt = np.zeros(location.shape, np.int8), np.zeros(len(location))
         # A long text costs more to settle and counts no more towards agreement, so it may keep more doubt.
         tolerance = self.tolerance * np.clip(lengths / self.length, 1 / MAX_LENGTH_FACTOR, MAX_LENGTH_FACTOR)[:, None]
+        tolerance = np.minimum(tolerance, np.where(self.rare, RARE_TOLERANCE, np.inf))
         if self.shared:  # only once: a second round would pay for the trunk again
             doubts, next_pairs = self._doubts(location, scale, stages, tolerance)
-            wanted = ((doubts > self.shortlist) | self._leaders(location)) & next_pairs.any(1, keepdims=True)
+            wanted = ((doubts > self.shortlist) | self.rare | self._leaders(location)) & next_pairs.any(
+                1, keepdims=True
+            )
             wanted[wanted.sum(1) < 3] = False
             logits = ask(Stage.SHARED, wanted)
             fitted = self.shared.predict(shared_features(np.nan_to_num(logits), expected, self.shared_bias))
@@ -102,8 +106,16 @@ class Cascade:
         spread = np.hypot(scale, scale[rows, leader, None])
         doubts = special.expit((location - location[rows, leader, None]) / (spread + 1e-9)) * (spread > 0)
         doubts[rows, leader] = 0
-        rival = (doubts * self.care).argmax(1)
+        # A rare label that is still in doubt goes first, whatever other labels are.
+        rival = (doubts * self.care + self.rare * (doubts * self.care > allowed)).argmax(1)
         vaguer = np.where(scale[rows, leader] >= scale[rows, rival], leader, rival)
         next_pairs = np.zeros(location.shape, bool)
-        next_pairs[rows, vaguer] = doubts[rows, rival] * self.care[rival] > allowed[rows, vaguer]
+        next_pairs[rows, vaguer] = doubts[rows, rival] * self.care[rival] > np.minimum(
+            allowed[rows, vaguer], np.where(self.rare[rival], allowed[rows, rival], np.inf)
+        )
         return doubts, next_pairs
+
+
+def stage_name(stage: Stage, cascade: Cascade | None) -> str:
+    """For `decided_by`. Without an embedding model, the first stage knows only how likely each label usually is."""
+    return "prior" if stage is Stage.EMBEDDING and not (cascade and cascade.head) else stage.name.lower()

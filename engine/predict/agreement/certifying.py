@@ -5,7 +5,7 @@ Testing in a fixed order spends the risk only once, so the run may use the last 
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from engine.io import check_target, writing
 from engine.predict.agreement.bounds import RISK, Comparison, lower_bound, sample_size
-from engine.predict.agreement.cascade import Cascade
+from engine.predict.agreement.cascade import Cascade, stage_name
 from engine.predict.agreement.fit import Rung, ladder
 from engine.predict.agreement.plan import Plan
 from engine.predict.agreement.sample_scorer import SampleScorer
@@ -23,7 +23,7 @@ from engine.predict.predictions import choose, deciding, scores_of
 from engine.settings import Settings
 from engine.text import Corpus, Premise, Premises
 from export.errors import UsageError
-from export.identity import digest
+from export.identity import checksum, digest
 from export.store import cache_root
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ class Certificate:
     cost: float  # against exact scoring
     known: dict[bytes, np.ndarray]  # the samples' exact logits, by premise
     summary: dict[str, Any]
+    plan: str = ""  # a checksum of the rows that the cascade was fitted to
 
 
 def certify(sampler: SampleScorer, corpus: Corpus, settings: Settings) -> Certificate:
@@ -45,9 +46,10 @@ def certify(sampler: SampleScorer, corpus: Corpus, settings: Settings) -> Certif
     rows = sample_size(target, texts)
     if texts < REPAYS * rows:
         return _exact(sampler, target, f"{texts:,} texts are too few to repay a sample of {rows:,}")
-    path = _plan_path(sampler.stages, settings)
+    path, former = _plan_paths(sampler.stages, settings)
+    found = next(filter(Path.exists, (path, former)), None)
     # As the first attempt found it: a resumed run must not mistake its own plan for a stored one.
-    stored = sampler.journal.remember(sampler.stages.identity(), lambda: path.read_bytes() if path.exists() else b"")
+    stored = sampler.journal.remember(sampler.stages.identity(), lambda: found.read_bytes() if found else b"")
     plan = Plan.from_bytes(stored)
     if plan is None and texts < REPAYS * (rows + FIT_ROWS):
         return _exact(sampler, target, f"{texts:,} texts are too few to repay samples of {rows + FIT_ROWS:,}")
@@ -68,7 +70,8 @@ def certify(sampler: SampleScorer, corpus: Corpus, settings: Settings) -> Certif
             if attempt != "stored":
                 with writing(path) as sink:
                     sink.write(plan.to_bytes())
-            return _certified(sampler, *passed, target, RISK / len(attempts), attempt, content)
+            certificate = _certified(sampler, *passed, target, RISK / len(attempts), attempt, content)
+            return replace(certificate, plan=checksum([plan.keys.tobytes()]))
         log.info("The %s plan did not pass.", attempt)
     return _exact(sampler, target, "no plan passed")
 
@@ -104,7 +107,7 @@ def _certified(
         return _exact(sampler, target, "no plan is cheaper")
     cascade, rows, held = rung.cascade, len(comparison.exact), comparison.exact.sum(0).tolist()
     used = {
-        Stage.EMBEDDING: cascade.head,
+        Stage.EMBEDDING: True,
         Stage.SHARED: cascade.shared,
         Stage.INT8: cascade.int8_scale,
         Stage.PAIRS: True,
@@ -114,7 +117,7 @@ def _certified(
         "target": target,
         "certified": True,
         "plan": attempt,
-        "stages": [stage.name.lower() for stage in Stage if used[stage]],
+        "stages": [stage_name(stage, cascade) for stage in Stage if used[stage]],
         "tolerance": float(cascade.tolerance),
         "relative_cost": round(rung.cost, 4),
         "sample_rows": rows,
@@ -139,7 +142,8 @@ def _exact(sampler: SampleScorer, target: float, reason: str) -> Certificate:
     )
 
 
-def _plan_path(stages: Stages, settings: Settings) -> Path:
+def _plan_paths(stages: Stages, settings: Settings) -> list[Path]:
+    """Where the plan is kept, and where it was kept under the fingerprints of format 1."""
     folder = settings.plan or cache_root() / "plans"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -147,6 +151,7 @@ def _plan_path(stages: Stages, settings: Settings) -> Path:
         raise UsageError(
             f"Cannot keep a plan in {folder}: {error.strerror}. Name a writable folder with --plan."
         ) from error
-    path = folder / f"plan-{digest(stages.models(), stages.task.to_dict()).hex()[:24]}.npz"
-    check_target(path, ())
-    return path
+    names = (digest(stages.models(former=former), stages.task.to_dict()).hex()[:24] for former in (False, True))
+    paths = [folder / f"plan-{name}.npz" for name in names]
+    check_target(paths[0], ())
+    return paths

@@ -1,7 +1,6 @@
 """The stored plan: a sample as every stage scored it. The cascade for any agreement level follows from it."""
 
 import io
-import zipfile
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -35,5 +34,5 @@ class Plan:
         try:
             with np.load(io.BytesIO(stored), allow_pickle=False) as file:
                 return cls(*(file[item.name] for item in fields(cls))) if file["format"] == FORMAT else None
-        except (EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        except Exception:  # a zip file checks its contents, but damage to its own headers raises nearly anything
             return None

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.model import any_truncated, unscored
-from engine.predict.agreement.cascade import Cascade, Settled
+from engine.model import ScoreCache, any_truncated, unscored
+from engine.predict.agreement.cascade import Cascade, Settled, stage_name
 from engine.predict.agreement.certifying import Certificate
 from engine.predict.agreement.stages import Stage, Stages
 from engine.predict.predictions import Predictions, decide, deciding
@@ -18,13 +18,15 @@ EXACT = len(Stage)  # the stage of a row whose open labels were all scored as pa
 
 
 class CascadePredictor:
-    def __init__(self, stages: Stages, certificate: Certificate) -> None:
-        self.task, self._stages, self._certificate = stages.task, stages, certificate
+    def __init__(self, stages: Stages, certificate: Certificate, memory: ScoreCache | None = None) -> None:
+        self.task, self._stages, self._certificate, self._memory = stages.task, stages, certificate, memory
         self.budget = stages.budget.scaled(certificate.cost)
-        self.identity = digest(stages.identity(drafts=bool(certificate.cascade)).hex(), certificate.summary)
+        self.identity = digest(
+            stages.identity(drafts=bool(certificate.cascade)).hex(), certificate.summary, certificate.plan
+        )
 
     def predict(self, premises: Premises, meter: Meter) -> Predictions:
-        task, scorer, cascade = self.task, self._stages.exact, self._certificate.cascade
+        task, scorer, cascade = self.task, self._stages.exact.remembering(self._memory), self._certificate.cascade
         logits = unscored(len(premises), len(task.labels))
         for row, premise in enumerate(premises.items):
             logits[row] = self._certificate.known.get(premise.key(), logits[row])
@@ -44,13 +46,14 @@ class CascadePredictor:
             # Labels that the deciding stage left out keep their estimated share, so a lone contender does not get 1.0.
             winner = reached[np.arange(len(reached)), predictions.chosen.argmax(1)]
             predictions.scores[reached < winner[:, None]], reached = np.nan, winner
-        return replace(predictions, stages=np.array([*(stage.name.lower() for stage in Stage), "exact"])[reached])
+        names = [stage_name(stage, cascade) for stage in Stage]
+        return replace(predictions, stages=np.array([*names, "exact"])[reached])
 
     def _settle(self, cascade: Cascade, premises: Premises, meter: Meter) -> Settled:
         stages = self._stages
 
         def ask(stage: Stage, wanted: np.ndarray) -> np.ndarray:
-            return deciding(self.task, stages.score(stage, premises, wanted, meter))
+            return deciding(self.task, stages.score(stage, premises, wanted, meter, self._memory))
 
         embeddings = stages.embed(premises, meter) if cascade.head else np.zeros((len(premises), 0))
         return cascade.settle(cascade.features(embeddings), stages.prices().pairs(stages.lengths(premises)), ask)

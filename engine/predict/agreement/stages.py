@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.model import Embedder, Scorer, load_embedder, resolve
+from engine.model import Embedder, ScoreCache, Scorer, load_embedder, resolve
 from engine.predict.exact import ExactPredictor
 from engine.runtime import Meter, find_runtime
 from engine.settings import Settings
@@ -22,8 +22,6 @@ SHARED_COST = 1.05  # its sequences are longer
 
 
 class Stage(IntEnum):
-    """`decided_by` holds these names in lower case, or `exact` for a row of which every pair was scored exactly."""
-
     EMBEDDING = 0
     SHARED = 1
     INT8 = 2
@@ -90,9 +88,12 @@ class Stages:
         """Without `drafts`, of exact scoring alone."""
         return digest(self._predictor.identity.hex(), drafts and self.models())
 
-    def models(self) -> list[object]:
-        scorers = [scorer and scorer.identity(self.task.hypotheses) for scorer in (self.exact, self.int8, self.shared)]
-        return [*scorers, self.embedder and self.embedder.manifest.fingerprint]
+    def models(self, *, former: bool = False) -> list[object]:
+        scorers = self.exact, self.int8, self.shared
+        small = self.embedder and (
+            self.embedder.manifest.former_fingerprint if former else self.embedder.manifest.fingerprint
+        )
+        return [*(scorer and scorer.identity(self.task.hypotheses, former=former) for scorer in scorers), small]
 
     def prices(self) -> Prices:
         model, hypotheses = self.exact.manifest, self.task.hypotheses
@@ -106,10 +107,12 @@ class Stages:
             always_shared=self.exact.layout == "shared",
         )
 
-    def score(self, stage: Stage, premises: Premises, wanted: np.ndarray, meter: Meter) -> np.ndarray:
+    def score(
+        self, stage: Stage, premises: Premises, wanted: np.ndarray, meter: Meter, memory: ScoreCache | None = None
+    ) -> np.ndarray:
         scorer = self.exact if stage is Stage.PAIRS else self.int8 if stage is Stage.INT8 else self.shared
         assert scorer, "a plan uses only stages that exist"
-        return scorer.score(premises, self.task.hypotheses, wanted, meter)
+        return scorer.remembering(memory).score(premises, self.task.hypotheses, wanted, meter)
 
     def embed(self, premises: Premises, meter: Meter) -> np.ndarray:
         return self.embedder.embed(premises, meter) if self.embedder else np.zeros((len(premises), 0), np.float32)

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from engine import Classifier, Label, Rule, Task, UsageError, evaluate
+from engine import Classifier, Label, Rule, Task, UsageError, evaluate, tune
 from engine.analysis.known.coding import read_truth
 from engine.analysis.known.loading import load_labelled
 from engine.settings.groups import LabelOptions, Settings
+from training import train
 
 SINGLE = Task.from_labels(["Health care", "101", "007"])
 MULTI = Task.from_labels(["a", "b", "c, d"], multi_label=True, none_label="none")
@@ -21,7 +22,8 @@ MULTI = Task.from_labels(["a", "b", "c, d"], multi_label=True, none_label="none"
 def truth_of(task, **columns):
     coding = read_truth(pa.table(columns), task, None)
     return [
-        np.flatnonzero(row).tolist() if coded else None for row, coded in zip(coding.chosen, coding.coded, strict=True)
+        np.flatnonzero(row).tolist() if coded else None
+        for row, coded in zip(coding.chosen.toarray(), coding.coded, strict=True)
     ]
 
 
@@ -118,3 +120,59 @@ def test_an_input_is_never_replaced(cli, model, tmp_path):
     pq.write_table(tiny.topics(6), tmp_path / "in.parquet")
     run = cli("evaluate", "in.parquet", "--labels", "zoo,bank,war", "--model", model, "--json", "in.parquet")
     assert (run.status, len(pq.read_table(tmp_path / "in.parquet"))) == (2, 6)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_an_earlier_runs_column_is_measured_without_the_rows_that_fitted_it(cli, model, tmp_path, suffix):
+    rows = tiny.topics(40)
+    rows = pa.table(
+        {"id": list("x" * 40), "body": [f"@{text}" for text in rows["text"].to_pylist()], "label": rows["label"]}
+    )
+    train(rows[:10], tmp_path / "model", model=model, epochs=1, text_column="body")
+    tune(rows[10:25], tmp_path / "tuned.yaml", model=tmp_path / "model", text_column="body")
+    pq.write_table(rows, tmp_path / "in.parquet")
+    assert (
+        cli("classify", "in.parquet", "--task", "tuned.yaml", "--text-column", "body", "-o", f"out.{suffix}").status
+        == 0
+    )
+    result = evaluate(tmp_path / f"out.{suffix}", prediction_column="prediction")
+    assert (result["rows"], result["skipped"]["seen"]) == (15, 25)
+    assert evaluate(tmp_path / f"out.{suffix}", prediction_column="prediction", include_seen=True)["rows"] == 40
+
+
+def test_chained_runs_each_keep_their_record(model):
+    table, tasks = tiny.topics(12), {"topic_": "zoo,bank,war,unused", "emo_": "war,bank,zoo", "": "a,b"}
+    for prefix, labels in tasks.items():
+        table = Classifier(Task.from_labels(labels), model=model, prefix=prefix).classify(table)
+    for prefix in ("topic_", "emo_"):
+        assert ",".join(evaluate(table, prediction_column=f"{prefix}prediction")["labels"]) == tasks[prefix]
+
+
+def test_the_record_of_a_small_run_under_agreement_says_that_it_was_exact(model):
+    result = evaluate(tiny.topics(30), Task.from_labels("zoo,bank,war"), model=model, agreement=0.95)
+    assert (result["settings"]["agreement"], result["agreement"]["certified"]) == (None, False)
+
+
+def sides(columns, premise=None, **options):
+    task = Task.from_labels("a,b", premise=premise)
+    table = pa.table(columns | {"label": ["a", "b"] * (len(columns["text"]) // 2)})
+    return [load_labelled(table, task, LabelOptions(**options), Settings()).split(0.3, seed) for seed in range(5)]
+
+
+def test_one_text_in_two_documents_keeps_them_together():
+    texts = tiny.corpus(100)
+    texts[50:100:5] = texts[:50:5]
+    for rest, held in sides({"text": texts, "doc": np.arange(100) // 5}, document_column="doc"):
+        assert (len(rest), len(held)) == (70, 30)
+        assert not set(rest.table["text"].to_pylist()) & set(held.table["text"].to_pylist())
+
+
+@pytest.mark.parametrize("run", [5, 200], ids=["short passages", "one whole speech"])
+def test_rows_that_quote_each_other_do_not_straddle_a_split(run):
+    texts = [f"{text}." for text in tiny.corpus(200, words=(5, 9))]
+    before = [" ".join(texts[max(row - 2, row // run * run) : row]) for row in range(200)]
+    for rest, held in sides({"text": texts, "before": before}, "{before} Quote: {text}"):
+        assert len(held) > 25
+        assert len(rest) + len(held) == 200 or run == 200
+        for ours, theirs in ((rest, held), (held, rest)):
+            assert not any(one.text in other.string for one in ours.premises for other in theirs.premises)

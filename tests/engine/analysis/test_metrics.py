@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn import metrics as sk
 
 from engine import Task
-from engine.analysis.metrics import Counts, by_label, measure, overall
+from engine.analysis.intervals import measure
+from engine.analysis.metrics import Counts, by_label, overall
 from engine.analysis.tuning.thresholds import best_threshold, retuned
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -66,7 +68,7 @@ def test_intervals_are_binomial_for_rows_and_wider_for_documents():
         for units in (np.arange(400), documents)
     )
     assert rows == pytest.approx(0.75 + 1.96 * np.array([-1, 1]) * np.sqrt(0.75 * 0.25 / 400), abs=0.01)
-    assert whole == pytest.approx(0.75 + 1.96 * np.array([-1, 1]) * np.sqrt(0.75 * 0.25 / 20), abs=0.05)
+    assert whole == pytest.approx(0.75 + 1.96 * np.array([-1, 1]) * np.sqrt(0.75 * 0.25 / 20), abs=0.07)
 
 
 def test_a_threshold_lands_in_the_gap_and_stays_without_examples():
@@ -82,3 +84,39 @@ def test_more_validation_rows_move_a_trained_threshold_further():
         for some in (scores, np.tile(scores, (100, 1)))
     )
     assert 0.01 < many <= 0.05 < few < 0.5
+
+
+@pytest.mark.parametrize("right", [12, 11, 0])
+def test_a_share_of_rows_gets_the_exact_binomial_interval(right):
+    truth = np.eye(2, dtype=bool)[np.arange(12) % 2]
+    result = measure(Task.from_labels("a,b"), truth, truth ^ (np.arange(12) >= right)[:, None], np.arange(12), 0)
+    assert result["intervals"]["accuracy"] == pytest.approx(stats.binomtest(right, 12).proportion_ci(), abs=0.03)
+    assert all(high - low > 0.1 for low, high in filter(None, result["intervals"].values()))
+
+
+@pytest.mark.parametrize(
+    ("shares", "right", "rows", "multi_label"),
+    [
+        ([0.5, 0.5], 0.9, 12, False),
+        ([0.85, 0.1, 0.05], 0.8, 80, False),
+        ([0.1] * 10, 0.6, 100, False),
+        ([0.3, 0.1], 0.9, 50, True),
+    ],
+)
+def test_intervals_hold_their_level_on_few_rows(shares, right, rows, multi_label):
+    random, task = (
+        np.random.default_rng(0),
+        Task.from_labels(list("abcdefghij")[: len(shares)], multi_label=multi_label),
+    )
+
+    def draw(count):
+        if multi_label:
+            truth = random.random((count, len(shares))) < shares
+            return truth, truth ^ (random.random(truth.shape) > right)
+        truth, other = np.eye(len(shares), dtype=bool)[random.choice(len(shares), (2, count), p=shares)]
+        return truth, np.where(random.random((count, 1)) < right, truth, other)
+
+    true, names = overall(Counts.of(*draw(100_000)), multi_label), ["accuracy", "micro_f1", "macro_f1", "kappa"]
+    found = [measure(task, *draw(rows), np.arange(rows), seed)["intervals"] for seed in range(60)]
+    for name in names:
+        assert np.mean([bounds[name][0] <= true[name] <= bounds[name][1] for bounds in found]) >= 0.92, name

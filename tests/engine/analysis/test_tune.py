@@ -82,3 +82,13 @@ def test_the_task_file_is_never_replaced(cli, tmp_path):
     (tmp_path / "in.csv").write_text("text,label\nx,a\n")
     run = cli("tune", "in.csv", "-o", "task.yaml", "--overwrite")
     assert (run.status, "an input is never replaced" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_in_the_shared_layout_it_measures_what_classify_computes(model, tmp_path, multi_label):
+    task = Task.from_labels(tiny.WORDS[100:109], multi_label=multi_label)
+    rows = {
+        "text": TEXTS[:60],
+        "label": Classifier(task, model=model, layout="shared").classify(TEXTS[:60])["prediction"],
+    }
+    assert tune(rows, tmp_path / "tuned.yaml", task, model=model, layout="shared")["before"]["accuracy"] == 1

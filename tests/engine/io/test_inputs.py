@@ -3,6 +3,8 @@
 import datetime
 import gzip
 import json
+import os
+import time
 from decimal import Decimal
 
 import openpyxl
@@ -115,7 +117,7 @@ def test_a_file_that_quotes_nothing(saved):
         ("a.txt", "id\ttext\n1\tok\n", "--format tsv"),
         ("a.csv.gz", gzip.compress(CSV.encode() * 99, mtime=0)[:-20], "Cannot read"),
         ("a.jsonl", JSONL + '{"text": "cut', "line 4"),
-        ("a.jsonl", JSONL + '{"id": 4}', "line 4.*one type"),
+        ("a.jsonl", JSONL + '{"text": 4}', "line 4.*one type"),
         ("a.json", '[{"text": "a"}]', "line 1.*one object a line"),
         ("a.parquet", CSV, "Cannot read .* as parquet"),
         ("a.xlsx", CSV, "not a readable workbook"),
@@ -245,3 +247,64 @@ def test_an_object_store(dataset, monkeypatch):
         assert "secret" not in str(refusal.value)
     finally:
         server.stop()
+
+
+def write_rows(path, word, rows=10_000):
+    table = pa.table({"text": [f"{word} {row}" for row in range(rows)]})
+    if path.suffix == ".parquet":
+        pq.write_table(table, path, row_group_size=1000)
+    else:
+        path.write_text("".join(f"{text}\n" for text in ["text", *table["text"].to_pylist()]))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".txt", ".parquet"])
+@pytest.mark.parametrize("change", ["truncated", "rewritten", "appended", "replaced", "removed"])
+@pytest.mark.parametrize("moment", [0, 1])
+def test_an_input_that_changes_is_named(tmp_path, suffix, change, moment):
+    (folder := tmp_path / "in").mkdir()
+    for name in "ab":
+        write_rows(folder / f"{name}{suffix}", "old")
+    path, other = folder / f"{'ba'[moment]}{suffix}", tmp_path / f"other{suffix}"
+    write_rows(other, "new")
+    time.sleep(0.02)  # file times move in ticks
+    with open_input(folder, ReadOptions()) as source:
+        batches = source.batches()
+        next(batches)
+        {
+            "truncated": lambda: os.truncate(path, path.stat().st_size // 2),
+            "rewritten": lambda: path.write_bytes(other.read_bytes()),
+            "appended": lambda: path.write_bytes(path.read_bytes() + b"more\n"),
+            "replaced": lambda: other.replace(path),
+            "removed": path.unlink,
+        }[change]()
+        with pytest.raises(UsageError, match=f"{path.name} changed while"):
+            list(batches)
+
+
+def test_a_column_spelt_or_stored_in_other_ways_is_one_column(tmp_path):
+    kinds = [pa.string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string()), pa.large_string()]
+    for number, (name, kind) in enumerate(zip(["text", "Text", " TEXT", "text"], kinds, strict=True)):
+        pq.write_table(pa.table({name: pa.array([f"row {number}"]).cast(kind)}), tmp_path / f"{number}.parquet")
+    assert read(tmp_path).to_pydict() == {"text": [f"row {number}" for number in range(4)]}
+    pq.write_table(pa.table({"body": ["lost"]}), tmp_path / "5.parquet")
+    with pytest.raises(UsageError, match=r"5\.parquet has no column 'text'"):
+        read(tmp_path)
+
+
+def test_json_lines_may_spell_the_text_in_two_ways(saved):
+    assert saved("a.jsonl", '{"text": "a"}\n{"Text": "b"}\n') == {"text": ["a", "b"]}
+    assert saved("a.jsonl", '{"text": "a", "Text": "b"}\n') == {"text": ["a"], "Text": ["b"]}
+
+
+def test_half_an_emoji_reads_as_the_replacement_character(saved):
+    lines = [r'"a \ud83d"', r'"\ude00 b"', r'"\ud83d\ude00"', r'"\\ud83d"']
+    found = saved("a.jsonl", "".join(f'{{"text": {line}}}\n' for line in lines))["text"]
+    assert found == ["a \ufffd", "\ufffd b", "😀", r"\ud83d"]
+
+
+def test_limits_are_stated(saved, monkeypatch):
+    with pytest.raises(UsageError, match="over 2,000 different fields"):
+        saved("a.jsonl", "".join(f'{{"text": "a", "key {row}": 1}}\n' for row in range(3000)))
+    monkeypatch.setattr("engine.io.readers.delimited.SURVEYED_CHARACTERS", 1000)
+    with pytest.raises(UsageError, match="line 2: a cell is over the limit of 200,000,000"):
+        saved("a.csv", "id,text\n1," + "a" * 200_000_001)

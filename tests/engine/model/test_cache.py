@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tiny
 
-from engine import Classifier, Task, UsageError
+from engine import Classifier, Task
 
 TEXTS = [*tiny.corpus(99), " ".join(tiny.WORDS[:200])]
 
@@ -54,11 +54,22 @@ def test_it_holds_no_text(run, tmp_path):
     assert b"zoo" not in stored
 
 
-def test_a_damaged_cache_is_named(run, tmp_path):
-    run()
-    (tmp_path / "cache" / "scores.sqlite").write_bytes(b"not a database" * 99)
-    with pytest.raises(UsageError, match="damaged"):
-        run()
+def test_damaged_scores_are_computed_again(run, tmp_path):
+    _, right = run()
+    file, random, rescored = tmp_path / "cache" / "scores.sqlite", np.random.default_rng(0), 0
+    whole = file.read_bytes()
+    flips = [whole[:at] + bytes([whole[at] ^ 64]) + whole[at + 1 :] for at in random.integers(100, len(whole), 60)]
+    holes = [whole[:at] + bytes(4096) + whole[at + 4096 :] for at in range(0, len(whole), 4096)]
+    for damaged in [*flips, *holes, whole[:5000], b"not a database" * 99]:
+        file.write_bytes(damaged)
+        pairs, output = run()
+        assert scores_in(output) == pytest.approx(scores_in(right), abs=1e-6)
+        rescored += pairs > 0
+    assert rescored > 15
+
+
+def scores_in(output):
+    return [score for line in output.splitlines() for score in json.loads(line)["scores"].values()]
 
 
 def test_concurrent_runs_share_it(run, model, spawn, tmp_path):

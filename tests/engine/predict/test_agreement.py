@@ -34,7 +34,7 @@ def test_a_certified_run_and_the_next_night(model, tmp_path, multi_label):
     assert classifier.classify(TEXTS) == second
 
     stages = (first["decided_by"].flatten()[0] if multi_label else first["decided_by"]).to_numpy()
-    assert {"exact", None} < set(stages) <= {"exact", "embedding", "shared", "int8", "pairs", None}
+    assert {"exact", None} < set(stages) <= {"exact", "embedding", "prior", "shared", "int8", "pairs", None}
     np.testing.assert_allclose(tiny.scores(first)[stages == "exact"], tiny.scores(exact)[stages == "exact"], atol=1e-6)
     if not multi_label:
         assert first["confidence"].to_pylist()[:1500] == np.nanmax(tiny.scores(first)[:1500], axis=1).tolist()

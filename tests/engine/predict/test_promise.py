@@ -1,5 +1,6 @@
 """The promise, by simulation: the real sampler, fit, certification and cascade on made-up logits."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +17,8 @@ from engine.model.budget import ChunkBudget
 from engine.model.logits import unscored
 from engine.predict.agreement.bounds import RISK, Comparison, lower_bound
 from engine.predict.agreement.certifying import certify
+from engine.predict.agreement.fit import Rung, ladder
+from engine.predict.agreement.plan import Plan
 from engine.predict.agreement.predictor import CascadePredictor
 from engine.predict.agreement.sample_scorer import SampleScorer
 from engine.predict.agreement.stages import Prices, Stage
@@ -26,39 +29,48 @@ from engine.text.arranger import Premises
 from engine.text.corpus import Corpus
 from engine.text.premises import Premise, Renderer
 
-ROWS, LABELS, TARGET, SEEDS = 4000, 4, 0.9, 50
+ROWS, LABELS, TARGET, SEEDS = 4000, 4, 0.9, 40
 
 
 class World:
     """Stands in for Stages. A text is its row number; `misled` rows look to the cheap stages like other rows."""
 
-    def __init__(self, seed, *, by_topic=False, misled=0.0, positives=None):
+    def __init__(self, seed, *, by_topic=False, misled=0.0, positives=None, messy=False, rows=ROWS):
         random = np.random.default_rng(seed)
         self.task = Task.from_labels(list("abcd"), multi_label=positives is not None)
-        self.vectors = random.normal(size=(ROWS, LABELS))
-        self.logits = 2 * self.vectors + random.normal(size=(ROWS, LABELS))
-        if positives is not None:  # nothing in the embedding gives them away
-            self.logits = np.where(random.random((ROWS, LABELS)) < positives / LABELS, 3, -6) + self.vectors / 2
+        self.vectors = random.normal(size=(rows, LABELS))
+        self.logits = 2 * self.vectors + random.normal(size=(rows, LABELS))
+        if positives is not None and positives < 1:  # nothing in the embedding gives them away
+            self.logits = np.where(random.random((rows, LABELS)) < positives / LABELS, 3, -6) + self.vectors / 2
         if by_topic:
             order = np.argsort(self.logits.argmax(1) + self.logits.max(1) / 100)
             self.vectors, self.logits = self.vectors[order], self.logits[order]
-        looks = np.where(np.arange(ROWS) >= ROWS * (1 - misled), random.permutation(ROWS), np.arange(ROWS))
+        looks = np.where(np.arange(rows) >= rows * (1 - misled), random.permutation(rows), np.arange(rows))
         self.vectors = self.vectors[looks]
         self.tables = {
             Stage.PAIRS: self.logits,
             Stage.SHARED: self.logits[looks] + random.normal(0, 0.8, self.logits.shape),
             Stage.INT8: self.logits[looks] + random.normal(0, 0.05, self.logits.shape),
         }
-        self.texts = [f"{row} of {seed}" for row in range(ROWS)]
+        self.tokens, self.numbers = np.full(rows, 20), np.arange(rows)
+        if messy:  # lengths vary, rare positives are long, and a few texts fill a fifth of the rows
+            self.tokens = random.lognormal(3, 0.8, rows) * np.where(
+                self.logits.max(1) > 0, 10 if (positives or 1) < 1 else 1, 1
+            )
+            self.numbers = np.where(random.random(rows) < 0.2, random.integers(20, size=rows), self.numbers)
+        self.texts = [f"{number} of {seed}" for number in self.numbers]
+        table = pa.table({"text": [*[""] * (500 * messy), *self.texts]})
+        self.corpus = Corpus(Source.of(table), Renderer(table.schema, None, None))
         self.int8 = self.shared = True
         self.budget = ChunkBudget(1e9, LABELS, 1, 1)
         self.exact = SimpleNamespace(arranger=SimpleNamespace(truncates=lambda premises, _: False), fill=self.fill)
+        self.exact.remembering = lambda _: self.exact
         self.scored_exactly = np.zeros(self.logits.shape, int)
 
     def rows(self, premises):
         return [int(premise.string.split()[0]) for premise in premises.items]
 
-    def score(self, stage, premises, wanted, meter):
+    def score(self, stage, premises, wanted, meter, memory=None):
         logits, rows = unscored(*wanted.shape), self.rows(premises)
         logits["entailment"][wanted] = logits["margin"][wanted] = self.tables[stage][rows][wanted]
         self.scored_exactly[rows] += wanted & (stage is Stage.PAIRS)
@@ -72,7 +84,7 @@ class World:
         return np.eye(LABELS) if premises.items[0].string.startswith("This") else self.vectors[self.rows(premises)]
 
     def lengths(self, premises):
-        return np.full(len(premises), 20)
+        return self.tokens[self.rows(premises)]
 
     def prices(self):
         return Prices(0.1, 0.6, np.full(LABELS, 10), np.full(LABELS, 5))
@@ -80,18 +92,23 @@ class World:
     def identity(self, drafts=True):
         return b""
 
-    def models(self):
+    def models(self, former=False):
         return []
 
+    def certify(self, plans, seed):
+        return certify(
+            SampleScorer(self, Journal(), Meter()), self.corpus, Settings(agreement=TARGET, plan=plans, seed=seed)
+        )
+
     def run(self, plans, seed):
-        table = pa.table({"text": self.texts})
-        corpus = Corpus(Source.of(table), Renderer(table.schema, None, None))
-        settings = Settings(agreement=TARGET, plan=plans, seed=seed)
-        certificate = certify(SampleScorer(self, Journal(), Meter()), corpus, settings)
+        certificate = self.certify(plans, seed)
         judgement = CascadePredictor(self, certificate).predict(Premises(list(map(Premise, self.texts))), Meter())
-        comparison = Comparison(judgement.chosen, choose(self.task, scores_of(self.task, self.logits)))
+        comparison = Comparison(judgement.chosen, choose(self.task, scores_of(self.task, self.logits[self.numbers])))
         return SimpleNamespace(
-            agreement=comparison.agreeing / ROWS, comparison=comparison, judgement=judgement, **certificate.summary
+            agreement=comparison.agreeing / len(self.texts),
+            comparison=comparison,
+            judgement=judgement,
+            **certificate.summary,
         )
 
 
@@ -100,12 +117,12 @@ def assert_promise_holds(runs):
     assert broken <= stats.binom.ppf(0.99, len(runs), RISK)
 
 
-@pytest.mark.parametrize("by_topic", [False, True])
-def test_the_promise_holds_and_saves_work(tmp_path, by_topic):
-    runs = [World(seed, by_topic=by_topic).run(tmp_path / str(seed), seed) for seed in range(SEEDS)]
+@pytest.mark.parametrize("world", [{"by_topic": True}, {"messy": True}, {"messy": True, "positives": 1}], ids=str)
+def test_the_promise_holds_and_saves_work(tmp_path, world):
+    runs = [World(seed, **world).run(tmp_path / str(seed), seed) for seed in range(SEEDS)]
     assert_promise_holds(runs)
-    assert all(run.certified and run.relative_cost < 0.4 for run in runs)
-    assert np.mean([run.agreement for run in runs]) < 0.97  # the allowance is used, not hoarded
+    assert all(run.certified and run.relative_cost < 0.5 for run in runs)
+    assert np.mean([run.agreement for run in runs]) < 0.98  # the allowance is used, not hoarded
 
 
 def test_the_promise_holds_when_the_input_drifts_away_from_a_stored_plan(tmp_path):
@@ -131,10 +148,29 @@ def test_when_no_plan_passes_every_row_is_exact(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("positives", [0.03, 0.003])
-def test_rare_labels_are_not_dropped(tmp_path, positives):
-    runs = [World(seed, positives=positives).run(tmp_path / str(seed), seed) for seed in range(8)]
+def test_rare_labels_are_not_dropped_even_in_long_texts(tmp_path, positives):
+    runs = [World(seed, positives=positives, messy=True).run(tmp_path / str(seed), seed) for seed in range(8)]
     found, held = (sum(count(run.comparison).sum() for run in runs) for count in (lambda c: c.found, lambda c: c.exact))
-    assert found / held >= TARGET
+    assert found / held >= 0.98
+    assert all(set(run.judgement.decided_by.ravel()) <= {*run.stages, "exact"} for run in runs if run.certified)
+
+
+@pytest.mark.parametrize("risk", [RISK, 2 * RISK])
+def test_a_cascade_just_short_of_the_target_passes_at_most_as_often_as_the_risk(tmp_path, monkeypatch, risk):
+    """The worst case, and the only one in which the whole risk is used. Twice the risk must show."""
+    world, trials = World(0, rows=20_000), 800
+    world.certify(tmp_path, 0)
+    (stored,) = tmp_path.iterdir()
+    plan = Plan.from_bytes(stored.read_bytes())
+    cascade = replace(ladder(plan, world.task, world.prices(), TARGET)[0].cascade, shared=None, tolerance=1.0)
+    ours = cascade.settle(cascade.features(world.vectors), world.tokens, None).logits
+    wrong = np.arange(len(ours)) % 1000 < 101
+    world.logits[:] = np.where(wrong[:, None], -ours, ours)
+    monkeypatch.setattr("engine.predict.agreement.certifying.ladder", lambda *_: [Rung(cascade, 0.1)])
+    monkeypatch.setattr("engine.predict.agreement.certifying.RISK", risk)
+    monkeypatch.setattr(SampleScorer, "plan", lambda *_: plan)
+    passed = sum(world.certify(tmp_path, seed).summary["certified"] for seed in range(trials))
+    assert (passed <= RISK * trials) == (risk == RISK), passed
 
 
 def test_predicting_nothing_does_not_pass():

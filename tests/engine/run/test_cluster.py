@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -14,6 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 import small_chunks
 import tiny
+
+from engine import Task, export_model
 
 LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 0x41))"
 ISOLATED = [
@@ -35,6 +39,7 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture
 def on_ray(model, tmp_path):
     pq.write_table(pa.table({"id": range(ROWS), "text": tiny.corpus(ROWS, words=(20, 60))}), tmp_path / "in.parquet")
+    model = export_model(model, tmp_path / "model", Task.from_labels("zoo,bank")).path  # with the tiny embedder
     call = [
         small_chunks.__file__,
         "classify",
@@ -93,3 +98,15 @@ def test_a_folder_with_other_files_is_never_replaced(on_ray, tmp_path):
     (tmp_path / "parts" / "notes.txt").write_text("keep")
     assert on_ray("--overwrite").wait() == 2
     assert (tmp_path / "parts" / "notes.txt").read_text() == "keep"
+
+
+def test_a_killed_driver_leaves_no_process_and_no_file_of_ray(on_ray):
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is too long for a socket's name
+        driver = on_ray(FREEZE="1", RAY_TMPDIR=folder)
+        small_chunks.wait_until_frozen(driver.pid)
+        started = psutil.Process(driver.pid).children(recursive=True)
+        assert len(started) > 4
+        driver.kill()
+        _, alive = psutil.wait_procs(started, timeout=20)
+        assert [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+        assert not list(Path(folder).glob("*/session_*"))

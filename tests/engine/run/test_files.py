@@ -4,6 +4,11 @@ import csv
 import datetime
 import gzip
 import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +16,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tiny
+
+from engine import Classifier, Task
+from engine.io.inputs import open_input
+from engine.run.run import Run
+from engine.settings.groups import ReadOptions
+from engine.text.premises import Premise
+from engine.text.tokens import Tokenizer
 
 TEXTS = tiny.TEXTS[:7]
 
@@ -176,3 +188,93 @@ def test_shards_read_together_as_one_dataset(classify, tmp_path):
     parts, whole = pq.read_table(tmp_path / "parts").sort_by("id"), pq.read_table(tmp_path / "in.classified.parquet")
     assert parts.select(["id", "text", "prediction"]) == whole.select(["id", "text", "prediction"])
     assert "rows would double" in classify("in.parquet", "-o", "parts", "--shard", "0/2").err
+
+
+@pytest.mark.parametrize("change", ["input", "side column", "task", "settings"])
+def test_a_folder_never_holds_shards_of_two_jobs(classify, corpus, tmp_path, change):
+    assert classify("in.parquet", "-o", "parts", "--shard", "0/2").status == 0
+    if change in ("input", "side column"):
+        pq.write_table(pa.table({"id": range(1, 8), "text": TEXTS[::-1] if change == "input" else TEXTS}), corpus)
+    flags = {"task": ["--template", "On {}."], "settings": ["--layout", "shared"]}.get(change, [])
+    run = classify("in.parquet", "-o", "parts", "--shard", "1/2", *flags)
+    assert (run.status, "another version" in run.err) == (2, True)
+    assert classify("in.parquet", "-o", "parts", "--shard", "1/2", "--overwrite", *flags).status == 0
+    assert [path.name for path in (tmp_path / "parts").iterdir()] == ["part-1-of-2.parquet"]
+    shutil.copy(corpus, tmp_path / "copy.parquet")  # as on another machine
+    assert classify("copy.parquet", "-o", "parts", "--shard", "0/2", *flags).status == 0
+
+
+def test_a_shard_of_another_job_that_finishes_first_is_noticed(classify, corpus, model, tmp_path, monkeypatch):
+    summary, other = Run.summary, Classifier(Task.from_labels("a,b"), model=model)
+
+    def overtaken(run):
+        monkeypatch.setattr(Run, "summary", summary)
+        other.classify_file(corpus, tmp_path / "parts", shard="1/2")
+        return summary(run)
+
+    monkeypatch.setattr(Run, "summary", overtaken)
+    assert classify("in.parquet", "-o", "parts", "--shard", "0/2").status == 2
+    assert [path.name for path in (tmp_path / "parts").glob("*.parquet")] == ["part-1-of-2.parquet"]
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.csv"])
+def test_several_tasks_in_one_pass_share_their_pairs(cli, corpus, model, tmp_path, monkeypatch, output):
+    (tmp_path / "topic.yaml").write_text("labels: [zoo, bank]")
+    (tmp_path / "mood.yaml").write_text("multi_label: true\nlabels: [bank, war]")
+    encode, encoded = Tokenizer.encode, []
+    monkeypatch.setattr(Tokenizer, "encode", lambda self, items: encoded.extend(items) or encode(self, items))
+    tasks = ["--task", "topic.yaml", "--task", "mood.yaml"]
+    assert cli("classify", corpus, *tasks, "--model", model, "-o", output, "--summary", "run.json").status == 0
+    summary = json.loads((tmp_path / "run.json").read_text())
+    assert (summary["pairs_scored"], list(summary["tasks"]), encoded.count(Premise(TEXTS[0]))) == (
+        21,
+        ["topic", "mood"],
+        1,
+    )
+    with open_input(tmp_path / output, ReadOptions()) as source:
+        table = pa.Table.from_batches(source.batches()).flatten()
+    for name in ("topic", "mood"):
+        alone = Classifier(tmp_path / f"{name}.yaml", model=model).classify(TEXTS).flatten()
+        np.testing.assert_allclose(table[f"{name}_scores.bank"].cast(pa.float32()), alone["scores.bank"], atol=1e-6)
+    assert "Two task files are called 'topic'" in cli("classify", corpus, *tasks[:2] * 2).err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["classify", "in.parquet", "--labels", "a,b", "--labels", "c,d"],
+        ["classify", "in.parquet", "-o", "a.csv", "--output=b.csv"],
+        ["evaluate", "in.parquet", "--task", "a.yaml", "--task", "b.yaml"],
+        ["train", "in.parquet", "-o", "model", "--seed", 1, "--seed", 2],
+    ],
+)
+def test_an_option_given_twice_is_refused(cli, arguments):
+    run = cli(*arguments)
+    assert (run.status, "is given 2 times" in run.err) == (2, True)
+
+
+def test_text_that_the_model_cannot_read_has_its_own_status(classify, inputs):
+    run = classify(inputs / "unknown-script.csv", "-o", "-")
+    assert [json.loads(line)["prediction_status"] for line in run.out.splitlines()] == ["ok"] * 2 + [
+        "unknown_tokens"
+    ] * 8
+    assert "in 8 rows" in run.err
+    assert "mDeBERTa" in run.err
+
+
+@pytest.mark.parametrize("redirect", ["2>&-", "2>/dev/full"])
+def test_a_run_succeeds_though_its_messages_cannot_be_written(corpus, model, tmp_path, redirect):
+    command = f'"$0" -m engine classify in.parquet --labels a,b --model "$1" -o - {redirect}'
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    lines = subprocess.check_output(["sh", "-c", command, sys.executable, model], cwd=tmp_path, env=environment)
+    assert [json.loads(line)["text"] for line in lines.splitlines()] == TEXTS
+
+
+@pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
+def test_a_kill_while_reading_standard_input_leaves_no_copy(spawn, model, tmp_path, sign):
+    (folder := tmp_path / "temporary").mkdir()
+    call = ["classify", "-", "-o", "out.csv", "--labels", "a,b", "--model", model]
+    run = spawn(*call, stdin=subprocess.PIPE, env=os.environ | {"TMPDIR": str(folder)})
+    run.stdin.write("text\n" + "a secret\n" * 100_000)  # more than a pipe holds, so it is reading by now
+    run.send_signal(sign)
+    assert (run.wait(), list(folder.iterdir())) == (-sign, [])

@@ -17,7 +17,8 @@ import pytest
 import small_chunks
 import tiny
 
-from engine import Classifier, Task
+from engine import Classifier, Task, export_model
+from engine.run.run import Run
 from export.session import Session
 
 ROWS = 1500
@@ -40,8 +41,7 @@ def start(model, tmp_path, monkeypatch):
             output,
             "--labels",
             "zoo,bank,war",
-            "--model",
-            model,
+            *([] if "--model" in flags else ["--model", model]),
             "--summary",
             "run.json",
             *flags,
@@ -190,3 +190,30 @@ def test_onnx_runtimes_own_out_of_memory_error_is_recognised(model):
             session.run(feed)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+def test_damaged_progress_is_computed_again(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("engine.run.chunks.MAX_ROWS", 100)
+    classifier, output = Classifier(Task.from_labels("zoo,bank,war"), model=model), tmp_path / "out.parquet"
+    right = classifier.classify(texts := tiny.corpus(1000))
+    (tmp_path / "in.txt").write_text("\n".join(texts))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Run, "summary", lambda _: 1 / 0)
+        classifier.classify_file(tmp_path / "in.txt", output)
+    whole, resumed = (journal := tmp_path / ".out.parquet.progress" / "journal.sqlite").read_bytes(), set()
+    for at in range(0, len(whole), 8192):
+        journal.parent.mkdir(exist_ok=True)
+        journal.write_bytes(whole[:at] + bytes(4096) + whole[at + 4096 :])
+        resumed.add(classifier.classify_file(tmp_path / "in.txt", output, overwrite=True)["rows_resumed"])
+        assert pq.read_table(output) == right
+    assert {0, 1000} < resumed
+
+
+def test_another_window_is_another_job(model, tmp_path, monkeypatch):
+    folder, task = export_model(model, tmp_path / "model").path, Task.from_labels("zoo,bank")
+    (tmp_path / "in.txt").write_text(" ".join(tiny.WORDS[:100]))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Run, "summary", lambda _: 1 / 0)
+        Classifier(task, model=folder).classify_file(tmp_path / "in.txt")
+    narrow = tiny.edited(folder, tmp_path / "narrow", "engine-model.json", max_tokens=64)
+    assert Classifier(task, model=narrow).classify_file(tmp_path / "in.txt")["rows_resumed"] == 0

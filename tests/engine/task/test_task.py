@@ -110,3 +110,19 @@ def test_a_codebook_in_another_encoding_gets_advice_that_works(tmp_path):
     (tmp_path / "codebook.csv").write_text("label,hypothesis\ncafé,It is a café.\n", encoding="cp1252")
     with pytest.raises(UsageError, match=r"is not utf-8 text\. Save the codebook as CSV UTF-8"):
         Task.load(tmp_path / "codebook.csv")
+
+
+@pytest.mark.parametrize("null", ["null", "~", "NULL", ""])
+def test_a_null_value_is_an_absent_one(load, null):
+    text = "none_label: X\npremise: X\nlabels:\n  health: X\n  defense: {hypothesis: X, rules: X}".replace("X", null)
+    assert load(text) == Task.from_labels(["health", "defense"]) == Task.from_labels({"health": None, "defense": None})
+    assert load("none_label: 'NULL'\nlabels: {null: '~'}") == Task((Label("null", "~"),), none_label="NULL")
+
+
+def test_two_labels_with_one_hypothesis_are_refused_unless_something_else_differs(load):
+    with pytest.raises(UsageError, match="'a' and 'b' have one hypothesis"):
+        load("labels: {a: The same., b: The  same.}")
+    assert load("multi_label: true\nlabels:\n  a: The same.\n  b: {hypothesis: The same., threshold: 0.9}").names == [
+        "a",
+        "b",
+    ]
