@@ -20,7 +20,16 @@ from export.folder import (
 from export.graph.weights import weight_files
 from export.identity import digest, file_checksum
 
-USUAL_FILES = ["config.json", "tokenizer_config.json", TOKENIZER, "model.safetensors*", "model-*.safetensors"]
+MODULES, POOLING = "modules.json", "1_Pooling/config.json"  # how sentence-transformers turns states into an embedding
+USUAL_FILES = [
+    MODULES,
+    POOLING,
+    "config.json",
+    "tokenizer_config.json",
+    TOKENIZER,
+    "model.safetensors*",
+    "model-*.safetensors",
+]
 OTHER_WEIGHTS = ["pytorch_model*.bin*", f"{GRAPH}*", MANIFEST]
 
 

@@ -25,7 +25,7 @@ EMBEDDER = "embedder"
 RECORD = "training.json"
 CARD = "README.md"
 OTHER_TOKENIZERS = ["*.model", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"]
-OWN_FILES = [MANIFEST, f"{GRAPH}*", "tokenizer*.json", TASK, EMBEDDER]
+OWN_FILES = [MANIFEST, f"{GRAPH}*", "tokenizer*.json", TASK, "task.blend.safetensors", EMBEDDER]
 TRAINED_FILES = [RECORD, CARD, "config.json", "model*.safetensors*", *OTHER_TOKENIZERS]
 TRAINING = "nli_engine"  # the key in a checkpoint's config.json under which training leaves fields of the manifest
 
@@ -57,14 +57,15 @@ class Manifest:
     trained_on: str = ""  # hashes of the labelled texts
     check: dict[str, Any] | None = None  # fp16 and int8: the measured error against fp32
     converter: int = 1  # the CONVERTER that made it
+    origin: str = ""  # the checkpoint's identity, which is the same in every precision
     fingerprint: str = ""  # of the checkpoint and of how it was converted, so the same on any machine
     former_fingerprint: str = ""  # format 1's, of the converted files. Work stored in format 1 is found under it.
     files: dict[str, int] = field(default_factory=dict)  # name: bytes
     checksums: dict[str, str] = field(default_factory=dict)  # format 1 has none
 
-    def derived(self, origin: str, *how: Any, **changes: Any) -> "Manifest":
-        """For a model that this converter makes from `origin`: a checkpoint's identity, or a fingerprint."""
-        fingerprint = digest(origin, CONVERTER, how, changes).hex()[:32]
+    def derived(self, source: str, *how: Any, **changes: Any) -> "Manifest":
+        """For a model that this converter makes from `source`: a checkpoint's identity, or a fingerprint."""
+        fingerprint = digest(source, CONVERTER, how, changes).hex()[:32]
         return replace(self, converter=CONVERTER, fingerprint=fingerprint, former_fingerprint="", **changes)
 
     @property
@@ -144,7 +145,8 @@ def stored_manifest(path: Path) -> Manifest:
             f"{path} is a model folder of format {found}; this version reads {FORMAT}. Upgrade nli-engine."
         )
     try:
-        fields.setdefault("former_fingerprint", fields.get("fingerprint"))
+        for name in ("origin", "former_fingerprint"):  # format 1 has one fingerprint for all three purposes
+            fields.setdefault(name, fields.get("fingerprint"))
         return Manifest(**fields)
     except TypeError as error:
         raise UsageError(f"{path / MANIFEST} is damaged ({error}). Copy or export the model folder again.") from error
@@ -200,8 +202,8 @@ def _open_optimum(path: Path) -> ModelFolder:
     files = _model_files(path)
     sizes = {file.name: file.stat().st_size for file in files}
     manifest = read_manifest(path, path.resolve().name, None)
-    fingerprint = _fingerprint(files)
-    return ModelFolder(path, replace(manifest, fingerprint=fingerprint, former_fingerprint=fingerprint, files=sizes))
+    names: dict[str, Any] = dict.fromkeys(["origin", "fingerprint", "former_fingerprint"], _fingerprint(files))
+    return ModelFolder(path, replace(manifest, files=sizes, **names))
 
 
 def _model_files(path: Path) -> list[Path]:

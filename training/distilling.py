@@ -52,7 +52,7 @@ def distill(corpus: Any, output: str | Path, task: GivenTask = None, **options: 
         folder = save_student(
             student, target, output.name, pack_hashes([], teacher.manifest.trained_on, found.tuned_on)
         )
-        found = for_fixed_head(found)
+        found = for_fixed_head(replace(found, blend=None, temperature=None))  # the student has learnt their scores
         record |= {"teacher": {key: teacher.record()[key] for key in ("model", "revision", "settings")}}
         record |= _agreement(folder, student, found, premises[:held], taught.chosen[:held])
         record |= {"seconds": round(time.monotonic() - started, 1)}

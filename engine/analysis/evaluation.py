@@ -3,6 +3,8 @@
 import logging
 from typing import Any
 
+import numpy as np
+
 from engine.analysis.intervals import measure
 from engine.analysis.known.loading import load_labelled
 from engine.analysis.outcomes import Outcome, from_column, predicted
@@ -10,7 +12,7 @@ from engine.analysis.report import error_report
 from engine.io import check_targets, write_json, write_text
 from engine.predict import Job
 from engine.settings import EvaluateOptions
-from engine.task import GivenTask, required_task, task_path
+from engine.task import GivenTask, Task, required_task, task_path
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,11 @@ def _measured(outcome: Outcome, options: EvaluateOptions) -> dict[str, Any]:
     rows = outcome.rows
     result = {"rows": len(rows), "skipped": rows.skipped}
     result |= measure(rows.task, rows.labels, outcome.chosen, rows.documents, options.settings.seed)
+    if rows.task.multi_label and (none := rows.task.none_label):  # it follows from the others, so it is in no mean
+        sides = (np.reshape(part.sum(1) == 0, (-1, 1)) for part in (rows.labels, outcome.chosen))
+        result["labels"] |= measure(
+            Task.from_labels([none]), next(sides), next(sides), rows.documents, options.settings.seed
+        )["labels"]
     result |= {"rules": _rules(outcome), **outcome.record}
     if options.json:
         write_json(options.json, result)

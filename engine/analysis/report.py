@@ -33,7 +33,6 @@ def error_report(outcome: Outcome, result: dict[str, Any], options: EvaluateOpti
         result=result,
         sampled=len(rows),
         confusion=None if task.multi_label else errors.confusion(task, outcome.rows.labels, outcome.chosen),
-        hits=dict(zip(task.names, (outcome.rows.labels * outcome.chosen).sum(0).tolist(), strict=True)),
         curves=errors.curves(rows, scores),
         lengths=errors.by_length(rows, wrong),
         mistakes=errors.mistakes(rows, chosen, scores),

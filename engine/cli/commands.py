@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from engine.cli.flags import CORPUS, FOLDER, LABELLED, Command, with_flags
-from engine.cli.tables import show_bench, show_comparison, show_gain, show_metrics
+from engine.cli.tables import show_bench, show_changes, show_comparison, show_gain, show_metrics
 from engine.settings import BenchOptions, ClassifyOptions, EvaluateOptions, ExportOptions, TaskOptions, TuneOptions
 from export.errors import UsageError
 
@@ -92,15 +92,17 @@ def evaluate(labelled: Annotated[str, LABELLED], task_options: TaskOptions, opti
 @app.command(cls=Command)
 @with_flags
 def tune(
-    labelled: Annotated[str, LABELLED],
     output: Annotated[Path, typer.Option("--output", "-o", help="The task file to write.", metavar="TASK.yaml")],
     task_options: TaskOptions,
     options: TuneOptions,
+    labelled: Annotated[str | None, LABELLED] = None,
+    unlabelled: Annotated[str | None, typer.Option(help="The corpus to fit the blend to.", metavar="CORPUS")] = None,
 ) -> None:
-    """Pick wordings and thresholds from a few known labels."""
+    """Make a task more accurate, from its corpus or from a few known labels."""
     from engine.analysis import tune
 
-    show_gain(tune(labelled, output, task_options, **options.keywords()))
+    result = tune(labelled, output, task_options, unlabelled=unlabelled, **options.keywords())
+    (show_gain if labelled else show_changes)(result)
 
 
 @app.command(cls=Command)

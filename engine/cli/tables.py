@@ -18,8 +18,15 @@ def show(rows: Sequence[Mapping[str, Any]]) -> None:
     for name, value in rows[0].items():
         table.add_column(Text(name), justify="left" if isinstance(value, str) else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell(value)) for value in row.values()))  # as Text, so that a label is never markup
+        table.add_row(
+            *(Text(_printable(cell(value))) for value in row.values())
+        )  # as Text, so that a label is never markup
     (console if console.is_terminal else Console(width=PIPE_WIDTH)).print(table)
+
+
+def _printable(text: str) -> str:
+    """A user's text may hold a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def cell(value: Any) -> str:
@@ -40,9 +47,33 @@ def show_metrics(result: dict[str, Any]) -> None:
 
 
 def show_gain(result: dict[str, Any]) -> None:
-    names = dict.fromkeys([result["metric"], "macro_f1", "accuracy"])
+    metric = result["metric"]
+    if result["wordings"]:
+        show([row | {"chosen": "yes" * row["chosen"]} for row in result["wordings"]])
+    show(
+        [
+            {"cross-validated": name, metric: value, "kept": "yes" * (name == result["method"])}
+            for name, value in result["methods"].items()
+        ]
+    )
+    names = dict.fromkeys([metric, "macro_f1", "accuracy"])
     show([{"metric": name, **{key: result[key][name] for key in ("before", "cross_validated")}} for name in names])
-    print(f"Cross-validated gain in {result['metric']}: {result['gain']:+.3f} (95%: {cell(result['gain_interval'])})")
+    if result["gain"] > 0:
+        print(f"Cross-validated gain in {metric}: {result['gain']:+.3f} (95%: {cell(result['gain_interval'])})")
+    else:
+        print("Nothing helped on rows that it had not seen, so the predictions stay as they were.")
+
+
+def show_changes(result: dict[str, Any]) -> None:
+    print(f"The blend changes {result['changed']:,} of {result['sample_rows']:,} sampled predictions.")
+    if result["examples"]:
+        show(
+            [
+                {**{key: ", ".join(row[key]) for key in ("before", "after")}, "text": row["text"]}
+                for row in result["examples"]
+            ]
+        )
+    print("Without known labels, no gain can be measured. Label some rows, and run engine evaluate with each task.")
 
 
 def show_bench(result: dict[str, Any]) -> None:

@@ -1,11 +1,11 @@
 """Finds, converts and loads models, and scores pairs with them. Uses `runtime` and `task`."""
 
-from engine.model.budget import ChunkBudget
-from engine.model.cache import ScoreCache
+from engine.model.budget import BYTES_A_TOKEN, ChunkBudget
+from engine.model.cache import PairKeys, ScoreCache
 from engine.model.embedder import Embedder, default_embedder, embedder_for
 from engine.model.entailment import CONTRADICTION, ENTAILMENT, find_outputs, output_names
 from engine.model.exporting import export_model
-from engine.model.loading import load_embedder, load_scorer, scorer_of, shared_loader
+from engine.model.loading import can_use_int8, load_embedder, load_scorer, place_model, scorer_of, shared_loader
 from engine.model.logits import any_truncated, unscored
 from engine.model.resolving import describe_model, resolve, with_model
 from engine.model.scorer import Scorer

@@ -1,13 +1,15 @@
 """Sentence embeddings from a small encoder, through the same graph, layout and runner."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from engine.model.resolving import converted
 from engine.runtime import Device, Meter, Runner
 from engine.text import Arranger, Premises, Tokenizer
-from export.folder import EMBEDDER, MANIFEST, Manifest, ModelFolder, open_folder
+from export.errors import UsageError
+from export.folder import EMBEDDER, MANIFEST, Manifest, ModelFolder, is_runnable, open_folder
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -15,11 +17,19 @@ MULTILINGUAL_VOCABULARY = 200_000  # mDeBERTa and XLM-R have more pieces than th
 MAX_TOKENS = 256  # both were trained on shorter texts
 
 
-def embedder_for(model: ModelFolder) -> ModelFolder:
-    """The embedding model bundled in `model`, else the one that suits its languages."""
+def embedder_for(model: ModelFolder, name: str | None = None, revision: str | None = None) -> ModelFolder:
+    """The embedding model `name`. Without a name, the one bundled in `model`, else the one that suits its languages."""
     if (model.path / EMBEDDER / MANIFEST).exists():
-        return open_folder(model.path / EMBEDDER)
-    return converted(default_embedder(model.manifest), None, embeds=True)
+        bundled = open_folder(model.path / EMBEDDER)
+        if name is None or Path(name).name == Path(bundled.manifest.source).name:
+            return bundled
+    if name and is_runnable(Path(name)):
+        folder = open_folder(Path(name))
+    else:
+        folder = converted(name or default_embedder(model.manifest), revision, embeds=True)
+    if folder.manifest.outputs:
+        raise UsageError(f"{name} cannot serve as the embedding model: it is a classifier.")
+    return folder
 
 
 def default_embedder(model: Manifest) -> str:

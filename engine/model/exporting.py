@@ -45,7 +45,11 @@ def _fill(target: Path, settings: Settings, task: Task | None, sample: Sample | 
     folder = to_int8(source, target, sample, settings.threads or cpu_count()) if sample else source.copy_to(target)
     if task:
         write_task(task, target)
-    if task and not source.manifest.head:
+    if task and task.blend:
+        embedder = embedder_for(source, task.blend.fit["embedder"], task.blend.fit["embedder_revision"])
+        task.blend_columns(source.manifest.origin, embedder.manifest.origin)  # refuses one that does not fit
+        embedder.copy_to(target / EMBEDDER).seal()
+    elif task and not source.manifest.head:
         try:
             embedder_for(source).copy_to(target / EMBEDDER).seal()
         except UsageError as error:

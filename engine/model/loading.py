@@ -13,18 +13,18 @@ from engine.model.entailment import find_outputs
 from engine.model.gpu_check import check_gpu
 from engine.model.resolving import resolve
 from engine.model.scorer import HeadScorer, Scorer
-from engine.runtime import Device, Runner, Runtime, cpu_count, find_runtime
+from engine.runtime import Device, Runner, cpu_count, find_runtime
 from engine.settings import DEFAULT_MODEL, Settings
 from engine.text import Arranger, Tokenizer
 from export.errors import UsageError
-from export.folder import ModelFolder, is_runnable, open_folder
+from export.folder import Manifest, ModelFolder, is_runnable, open_folder
 from export.identity import digest
 from export.store import entry_path, entry_revision
 
 
 def load_scorer(settings: Settings) -> Scorer:
     scores, runtime = ScoreCache(settings.cache) if settings.cache else None, find_runtime(settings.runtime)
-    folder, device = _place(runtime, settings)
+    folder, device = place_model(settings)
     if not folder.manifest.head:
         find_outputs(folder.manifest, settings)  # refuse before the slow part
     with ThreadPoolExecutor(1) as pool:
@@ -45,7 +45,15 @@ def scorer_of(arranger: Arranger, runner: Runner, settings: Settings, cache: Sco
     return Scorer(arranger, runner, *find_outputs(arranger.manifest, settings), cache)
 
 
-def _place(runtime: Runtime, settings: Settings) -> tuple[ModelFolder, Device]:
+def can_use_int8(manifest: Manifest, device: Device, settings: Settings) -> bool:
+    """Whether a model that runs in fp32 there could run in int8 instead."""
+    precisions = find_runtime(settings.runtime).precisions[device.kind]
+    return "int8" in precisions and manifest.own_graph and manifest.precision == "fp32"
+
+
+def place_model(settings: Settings) -> tuple[ModelFolder, Device]:
+    """Its folder, converted if need be, and its device. Nothing is loaded."""
+    runtime = find_runtime(settings.runtime)
     path, is_int8 = Path(settings.model or DEFAULT_MODEL), settings.precision == "int8"
     if is_int8 := is_int8 or (is_runnable(path) and open_folder(path).manifest.precision == "int8"):
         if "int8" not in runtime.precisions["cpu"]:
@@ -67,10 +75,10 @@ def _place(runtime: Runtime, settings: Settings) -> tuple[ModelFolder, Device]:
     return ModelFolder(exact.path, replace(exact.manifest, precision=precision, **names)), device
 
 
-def load_embedder(scorer: Scorer, settings: Settings) -> Embedder:
+def load_embedder(scorer: Scorer, settings: Settings, name: str | None = None, revision: str | None = None) -> Embedder:
     # Where another runtime runs the model, ONNX Runtime may be unable to use the GPU.
     device = scorer.device if find_runtime(settings.runtime).runs_graphs else Device(threads=settings.threads)
-    return Embedder(embedder_for(scorer.runner.folder), device)
+    return Embedder(embedder_for(scorer.runner.folder, name, revision), device)
 
 
 def shared_loader() -> Callable[[Settings], Scorer]:

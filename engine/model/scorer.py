@@ -21,6 +21,7 @@ class Scorer:
     entailment: int
     contradiction: int | None
     cache: ScoreCache | None = None
+    none_logit: float = 0  # of a last, blank hypothesis
 
     @property
     def manifest(self) -> Manifest:
@@ -37,6 +38,10 @@ class Scorer:
     def score(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
         """`wanted` is [premises, hypotheses] of bool; the result has that shape, and holds LOGITS."""
         result, missing = unscored(*wanted.shape), wanted
+        if not hypotheses[-1]:
+            result[:, :-1] = self.score(premises, hypotheses[:-1], wanted[:, :-1], meter)
+            result[wanted[:, -1], -1] = self.none_logit, self.none_logit, False
+            return result
         if self.cache:
             keys = PairKeys(self.identity(hypotheses), premises.items, hypotheses)
             self.cache.read(keys, wanted, result)
@@ -68,14 +73,14 @@ class Scorer:
             )
         for hypotheses in filter(None, (task.hypotheses, task.rule_hypotheses)):
             self.arranger.prepare(hypotheses)  # refuses one that is too long
-        return self
+        return replace(self, none_logit=task.none_logit)
 
     def identity(self, hypotheses: tuple[str, ...], *, former: bool = False) -> list[object]:
         """All that determines a pair's logits, besides the pair. Every other identity is derived from this one.
 
         `former` gives the one under which format 1 stored its work.
         """
-        model, prefix = self.manifest, self.arranger.prepare(hypotheses).prefix.tolist()
+        model, prefix = self.manifest, self.arranger.prepare(tuple(filter(None, hypotheses))).prefix.tolist()
         reading = model.max_tokens, self.layout, prefix, self.arranger.truncate
         return [
             model.former_fingerprint if former else model.fingerprint,

@@ -3,18 +3,24 @@
 from copy import copy
 from functools import cached_property
 
+import numpy as np
+
 from engine.model import ChunkBudget, ScoreCache, Scorer, any_truncated, unscored
+from engine.predict.blending import Blender
 from engine.predict.predictions import Predictions, decide, deciding
 from engine.predict.rules import apply_rules
 from engine.runtime import Meter
+from engine.settings import Settings
 from engine.task import Task
 from engine.text import Premises
 from export.identity import digest
 
 
 class ExactPredictor:
-    def __init__(self, task: Task, scorer: Scorer) -> None:
+    def __init__(self, task: Task, scorer: Scorer, settings: Settings | None = None) -> None:
+        """`settings` say where a blend's embedding model runs."""
         self.task, self.scorer = task, scorer.for_task(task)
+        self._blender = task.blend and Blender(task, scorer, settings or Settings())
 
     @cached_property
     def identity(self) -> bytes:
@@ -34,4 +40,11 @@ class ExactPredictor:
         logits = unscored(len(premises), len(self.task.labels))
         ruling = apply_rules(self.task, self.scorer, premises, logits, meter)
         self.scorer.fill(logits, premises, self.task.hypotheses, ruling.open, meter)
-        return decide(self.task, deciding(self.task, logits), ruling, any_truncated(logits))
+        values = deciding(self.task, logits) + self.shifts(premises, meter)
+        return decide(self.task, values, ruling, any_truncated(logits))
+
+    def shifts(self, premises: Premises, meter: Meter) -> np.ndarray:
+        """[premises, labels]: what the blend adds to the logits."""
+        if self._blender:
+            return self._blender.shifts(premises, meter, self.scorer.cache)
+        return np.zeros((len(premises), len(self.task.labels)), np.float32)

@@ -31,7 +31,7 @@ class Job:
         scorer = self._load(self.settings)
         if self.settings.agreement and scorer.manifest.head:
             raise UsageError("A fixed head reads each text once, so --agreement saves nothing. Try --precision int8.")
-        return ExactPredictor(self.task, scorer)
+        return ExactPredictor(self.task, scorer, self.settings)
 
     @property
     def manifest(self) -> Manifest:

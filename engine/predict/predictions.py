@@ -74,12 +74,12 @@ def _joined(parts: list[Any], rows: list[int]) -> Any:
 
 def deciding(task: Task, logits: np.ndarray) -> np.ndarray:
     """The field of LOGITS on which this task's scores rest."""
-    return logits["margin" if task.multi_label else "entailment"]
+    return logits["margin" if task.judges_alone else "entailment"]
 
 
 def scores_of(task: Task, logits: np.ndarray) -> np.ndarray:
-    """[rows, labels] of float32, from `deciding` logits; NaN where those are."""
-    logits = logits.astype(np.float64)
+    """[rows, labels] of float32, from `deciding` logits and any shifts; NaN where those are."""
+    logits = logits.astype(np.float64) / (task.temperature or 1)
     if task.multi_label:
         return (1 / (1 + np.exp(np.minimum(-logits, 700)))).astype(np.float32)
     weights = np.exp(logits - np.fmax.reduce(logits, axis=1, keepdims=True))

@@ -51,6 +51,10 @@ class EvaluateOptions(Options):
 class TuneOptions(Options):
     settings: Settings = group(Settings, *PREDICTING)
     known: LabelOptions = group(LabelOptions)
+    blend: bool = option(True, "Also fit a blend, which adds an embedding of the text to the model's scores.")
+    embedder: str | None = option(
+        None, "The blend's embedding model. Default: a MiniLM for the model's languages.", "ID|DIR"
+    )
     overwrite: bool = overwriting()
     json: Path | None = option(None, "Write the result as JSON.", "FILE")
 

@@ -70,6 +70,9 @@ class TaskFile(_Section):
     model: str | None = None
     revision: str | None = None
     tuned_on: str | None = None
+    none_threshold: float | None = None
+    blend: str | None = None
+    temperature: float | None = None
     format: Literal["1"] = "1"
 
 

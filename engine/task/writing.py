@@ -9,8 +9,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.resolver import VersionedResolver
 
+from engine.io import write_text, writing
+from engine.task.blend import blend_path
 from engine.task.file import is_codebook
 from engine.task.task import DEFAULT_THRESHOLD, Label, Task
+from export.atomic import remove
 from export.folder import TASK
 
 
@@ -22,15 +25,16 @@ class _AsTyped(VersionedResolver):
         return {}
 
 
-def rewritten(source: Path | None, task: Task) -> str:
+def rewritten(source: Path | None, task: Task, blend: str = "") -> str:
+    """`blend` is the name of the blend's file."""
     if source is None or is_codebook(source):
-        return task_text(task)
+        return _task_text(task, blend)
     yaml, text = YAML(), io.StringIO()
     yaml.Resolver, yaml.preserve_quotes, yaml.width = _AsTyped, True, 1 << 30
     yaml.indent(mapping=2, sequence=4, offset=2)
     file = yaml.load(source.read_bytes())
     entries = file["labels"] = _by_name(file["labels"])
-    for name, label in zip(list(entries), task.labels, strict=True):
+    for name, label in zip(list(entries), task.own_labels, strict=True):
         entries[name] = _entry(entries[name], label)
     if task.multi_label != (len(task.labels) == 1 or file.get("multi_label") == "true"):
         file["multi_label"] = str(task.multi_label).lower()
@@ -40,7 +44,12 @@ def rewritten(source: Path | None, task: Task) -> str:
             file[key] = value
         elif value:
             file.insert(0, key, value)
-    file["tuned_on"] = task.tuned_on
+    fitted = {"blend": task.blend and blend, "temperature": task.temperature, "none_threshold": task.none_threshold}
+    for name, setting in (fitted | {"tuned_on": task.tuned_on}).items():
+        if setting:
+            file[name] = str(setting)
+        else:
+            file.pop(name, None)
     yaml.dump(file, text)
     return text.getvalue()
 
@@ -79,13 +88,25 @@ def _entry(entry: Any, label: Label) -> Any:
     return entry
 
 
-def task_text(task: Task) -> str:
+def _task_text(task: Task, blend: str) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 1 << 30
-    yaml.dump({"format": 1, **task.to_dict(), **({"tuned_on": task.tuned_on} if task.tuned_on else {})}, text)
+    extra = {"blend": task.blend and blend, "tuned_on": task.tuned_on}
+    yaml.dump({"format": 1, **task.to_dict(), **{key: value for key, value in extra.items() if value}}, text)
     return text.getvalue()
 
 
 def write_task(task: Task, folder: Path) -> None:
     """Into a model's folder, which is then the task's model."""
-    (folder / TASK).write_text(task_text(replace(task, model=None, revision=None)), encoding="utf-8")
+    save_task(replace(task, model=None, revision=None), folder / TASK)
+
+
+def save_task(task: Task, path: Path, source: Path | None = None) -> None:
+    """With its blend beside it. `source` is the task file that it was tuned from."""
+    text, blend = rewritten(source, task, blend_path(path).name), blend_path(path)
+    if task.blend:
+        with writing(blend) as sink:
+            sink.write(task.blend.to_bytes())
+    write_text(path, text)
+    if not task.blend:
+        remove(blend)

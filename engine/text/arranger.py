@@ -76,7 +76,8 @@ class Arranger:
         return self.manifest.max_tokens - self.tokenizer.frame.size - prepared.lengths
 
     def _prepare(self, hypotheses: tuple[str, ...]) -> Hypotheses:
-        hypotheses = hypotheses if self.manifest.reads_pairs else ("",)
+        # A none label has no hypothesis and is never read. The first stands in, which changes no length or prefix.
+        hypotheses = tuple(text or hypotheses[0] for text in hypotheses) if self.manifest.reads_pairs else ("",)
         tokens = [item.ids for item in self.tokenizer.encode([Premise(hypothesis) for hypothesis in hypotheses])]
         prepared = Hypotheses(tokens, self.tokenizer.frame, self.layout, self.manifest.prefix)
         if self._room(prepared).min() < MIN_ROOM:

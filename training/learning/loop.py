@@ -27,7 +27,7 @@ MAX_EPOCHS = 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Defaults:
     """A method's defaults."""
 
     epochs: int
@@ -36,12 +36,12 @@ class Recipe:
 
 
 RECIPES = {
-    "nli": Recipe(3, 40, 3e-5),
-    "head": Recipe(5, 100, 5e-5),
-    "mixtext": Recipe(5, 100, 5e-5),
-    "pairs": Recipe(2, 40, 2e-5),
-    "adapt": Recipe(1, 100, 5e-5),
-    "distill": Recipe(5, 100, 5e-5),
+    "nli": Defaults(3, 40, 3e-5),
+    "head": Defaults(5, 100, 5e-5),
+    "mixtext": Defaults(5, 100, 5e-5),
+    "pairs": Defaults(2, 40, 2e-5),
+    "adapt": Defaults(1, 100, 5e-5),
+    "distill": Defaults(5, 100, 5e-5),
 }
 
 

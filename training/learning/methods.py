@@ -41,6 +41,9 @@ def learn(
 ) -> Trained:
     """`saved` is a folder for progress."""
     learning, settings = options.learning, options.learning.settings
+    if task.blend:
+        log.info("The blend belongs to the starting model, so the trained model's task does without it.")
+    task = task.unblended()
     ratios = sampling_ratios(task, rows, learning.shares)
     fitted, held = hold_out(rows, learning)
     if lacking := [name for name, count in zip(task.names, fitted.truth.sum(0), strict=True) if not count]:
@@ -52,7 +55,8 @@ def learn(
         student = new_student(settings)
         student.lay_out(settings.layout, task.hypotheses)
         student.scorer().for_task(task)
-        objective = Entailing(student, examples, task.hypotheses, learning.wrong_labels)
+        none_logit = task.none_logit if task.competes_with_none else None
+        objective = Entailing(student, examples, task.hypotheses, learning.wrong_labels, none_logit)
     else:
         task, student = for_fixed_head(task), new_student(settings, task.names, head=head_kind(task))
         objective = Classifying(student, examples)

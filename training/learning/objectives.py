@@ -50,6 +50,7 @@ class Entailing:
     examples: Examples
     hypotheses: tuple[str, ...]
     wrong_labels: int
+    none_logit: float | None = None  # of the last label, if that is a single-label task's none label
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -66,12 +67,14 @@ class Entailing:
     def loss(self, rows: np.ndarray, random: np.random.Generator, progress: float) -> Tensor:
         student, examples, tensor = self.student, self.examples, self.student.network.tensor
         right = examples.targets[rows] > 0
-        wrong = ~right & self._has_examples
+        is_none = np.array([not hypothesis for hypothesis in self.hypotheses])
+        wrong = ~right & self._has_examples & ~is_none
         drawn = wrong & (np.where(wrong, random.random(wrong.shape), 2).argsort(1).argsort(1) < self.wrong_labels)
-        outputs, fitted = student.read(examples.take(rows), self.hypotheses, right | drawn)
+        outputs, fitted = student.read(examples.take(rows), self.hypotheses, pairs := (right | drawn) & ~is_none)
         entailment, contradiction = find_outputs(student.manifest, Settings())
-        values = outputs[:, [entailment]] - (outputs[:, [contradiction]] if examples.multi_label else 0)
-        values, wanted = student.pooled(values, fitted, examples.multi_label)[:, 0], tensor(right | drawn)
+        alone = examples.multi_label or self.none_logit is not None
+        values = outputs[:, [entailment]] - (outputs[:, [contradiction]] if alone else 0)
+        values, wanted = student.pooled(values, fitted, alone)[:, 0], tensor(pairs)
         # A drawn label stands for those that were not, so that the scores keep their scale.
         stands_for = np.maximum(wrong.sum(1, keepdims=True) / self.wrong_labels, 1)
         if examples.multi_label:
@@ -80,6 +83,7 @@ class Entailing:
             )
             return (losses * tensor(right + drawn * stands_for)[wanted]).sum() / self._has_examples.sum()
         logits = values.new_full(right.shape, -torch.inf).masked_scatter(wanted, values)
+        logits = logits.masked_fill(tensor(is_none), self.none_logit or 0)
         logits = logits + tensor(drawn * np.log(stands_for) + examples.offsets)
         return -logits.log_softmax(1)[tensor(right)].sum()
 

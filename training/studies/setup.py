@@ -109,7 +109,8 @@ class Setup:
     ) -> tuple[Task, Callable[[list[Premise]], np.ndarray]]:
         start = self.start(cell)
         if cell.method == ZERO_SHOT:
-            scorer = load_scorer(start)
+            is_its_model = task.model in (None, cell.model)  # a blend serves only the model that it was fitted to
+            task, scorer = task if is_its_model else task.unblended(), load_scorer(start)
         else:
             schedule = {key: choices[key] for key in ("learning_rate", "epochs", "batch_size") if key in choices}
             options = TrainOptions.parse(
@@ -124,7 +125,7 @@ class Setup:
             scorer = student.scorer(None if student.device.is_gpu else save_student(student, folder, "student"))
             for finished in self.progress.glob("*.safetensors"):
                 finished.unlink()
-        predictor = ExactPredictor(task, scorer)
+        predictor = ExactPredictor(task, scorer, start)
         return task, lambda premises: predictor.predict(Premises(premises), Meter()).ruled_scores
 
     def _method(self, cell: Cell) -> dict[str, Any]:

@@ -31,12 +31,13 @@ class Coding:
 
 
 def read_truth(table: pa.Table, task: Task, column: str | None) -> Coding:
-    own = [name for name in task.names if named(table.schema, name)]
+    names = [label.name for label in task.own_labels]
+    own = [name for name in names if named(table.schema, name)]
     has_column = column or named(table.schema, LABEL)
-    if not column and len(own) == len(task.names) and (task.multi_label or not has_column):
+    if not column and own == names and (task.multi_label or not has_column):
         return _read_flags(table, task)
     if not has_column:
-        lacking = next(name for name in task.names if name not in own)
+        lacking = next(name for name in names if name not in own)
         raise UsageError(
             f"The input has no column {LABEL!r}, and no 0/1 column for the label {lacking!r}. "
             f"Name the known labels' column with --label-column: {', '.join(table.schema.names[:30])}."
@@ -85,7 +86,7 @@ class _Matcher:
     def __init__(self, task: Task) -> None:
         self._multi_label = task.multi_label
         self._exact = {name: index for index, name in enumerate(task.names)}
-        self._exact |= {task.none_label: self.NONE} if task.none_label else {}
+        self._exact |= {task.none_label: self.NONE} if task.none_label and task.multi_label else {}
         keys = Counter(map(_key, self._exact))
         self._loose = {_key(name): index for name, index in self._exact.items() if keys[_key(name)] == 1}
         if len(task.names) == 1:  # a yes-or-no column
@@ -140,7 +141,7 @@ def _key(name: str) -> str:
 
 def _read_flags(table: pa.Table, task: Task) -> Coding:
     chosen, coded = np.zeros((len(table), len(task.names)), bool), np.ones(len(table), bool)
-    for index, name in enumerate(task.names):
+    for index, name in enumerate(label.name for label in task.own_labels):
         cells = _cells(table, find_column(table.schema, name))
         flags = {cell: FLAGS.get(_key(str(cell))) for cell in dict.fromkeys(cells) if cell is not None}
         if strange := [cell for cell, flag in flags.items() if flag is None]:
@@ -150,6 +151,8 @@ def _read_flags(table: pa.Table, task: Task) -> Coding:
             )
         chosen[:, index] = [cell is not None and flags[cell] for cell in cells]
         coded &= np.array([cell is not None for cell in cells], bool)
+    if task.competes_with_none:
+        chosen[:, -1] = ~chosen.any(1)
     if not task.multi_label and (wrong := np.flatnonzero(coded & (chosen.sum(1) != 1))).size:
         raise UsageError(
             f"Row {wrong[0] + 1:,} has {chosen[wrong[0]].sum()} labels, and the task is single-label. "

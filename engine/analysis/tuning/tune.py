@@ -1,4 +1,4 @@
-"""`engine tune`: better wordings and thresholds from a few known labels."""
+"""`engine tune`: a better task from a corpus, from a few known labels, or from both."""
 
 import logging
 from dataclasses import replace
@@ -7,107 +7,179 @@ from typing import Any
 
 import numpy as np
 
-from engine.analysis.intervals import gain_interval
 from engine.analysis.known.labelled import Labelled
 from engine.analysis.known.loading import load_labelled
 from engine.analysis.known.seen import are_seen, pack_hashes
-from engine.analysis.metrics import Counts, aim, overall, plain
-from engine.analysis.tuning.evidence import gather, wordings_of
-from engine.analysis.tuning.search import search
-from engine.io import check_targets, write_json, write_text
-from engine.model import ScoreCache, Scorer
-from engine.predict import ExactPredictor, Job, predict_all
+from engine.analysis.metrics import aim
+from engine.analysis.tuning.blend_fitter import BlendFitter, Scored, blended_logits
+from engine.analysis.tuning.corpus_sample import draw_sample, read_sample, sample_settings
+from engine.analysis.tuning.cross_validation import FOLDS, Tuner, cross_validate
+from engine.analysis.tuning.evidence import score_all
+from engine.analysis.tuning.likeness import Recipe
+from engine.io import check_targets, write_json
+from engine.model import (
+    Embedder,
+    ScoreCache,
+    Scorer,
+    default_embedder,
+    load_embedder,
+    load_scorer,
+    place_model,
+    unscored,
+    with_model,
+)
+from engine.predict import apply_rules, decide, embed_texts
 from engine.runtime import Meter
-from engine.settings import Metric, TuneOptions
-from engine.task import GivenTask, Task, required_task, rewritten, task_path
+from engine.settings import DEFAULT_MODEL, Settings, TuneOptions
+from engine.task import GivenTask, Task, blend_path, required_task, save_task, task_path
+from engine.text import Premise, Premises, open_corpus
 from export.errors import UsageError
+from export.folder import EMBEDDER, Manifest
 
 log = logging.getLogger(__name__)
 
-FOLDS = 5
+EXAMPLES = 5
+EXCERPT = 160  # characters
 
 
-def tune(labelled: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
-    """Writes the tuned task to `output`, and returns the cross-validated gain. `options` are `engine tune`'s."""
-    chosen, output = TuneOptions.parse(options), Path(output).expanduser()
-    settings = chosen.settings
-    start, source = required_task(task, settings.model, labelled), task_path(task, settings.model, labelled)
-    rows = load_labelled(labelled, start, chosen.known, settings)
-    _check_output(output, chosen, [*rows.paths, source])
-    if len(np.unique(rows.documents)) < FOLDS:
-        raise UsageError(f"tune needs at least {FOLDS} labelled texts or documents, to cross-validate. Label more.")
+def tune(
+    labelled: Any, output: str | Path, task: GivenTask = None, *, unlabelled: Any = None, **options: Any
+) -> dict[str, Any]:
+    """Writes the tuned task to `output`, and returns a report. `options` are those of `engine tune`.
 
-    job, metric = Job(start, settings), aim(start, chosen.known.metric)
-    manifest = job.manifest
-    if are_seen(rows.premises, manifest.trained_on).any():
-        log.warning("Some of these rows trained the model, so it does better on them than it will on others.")
-    tuner = Tuner(start, rows, job.exact.scorer, metric)
-    result = {"rows": len(rows), **_cross_validate(tuner, settings.seed)}
-    tuned = tuner.fit(np.ones(len(rows), bool)) if result["gain"] > 0 else start
-    model = job.settings.model
-    tuned = replace(
-        tuned,
-        model=str(Path(model).resolve()) if model and Path(model).is_dir() else model,
-        revision=None if model and Path(model).is_dir() else manifest.revision,
-        tuned_on=pack_hashes(rows.premises, start.tuned_on),
+    `labelled` and `unlabelled` are paths or tables, and either may be None.
+    """
+    chosen, output, meter = TuneOptions.parse(options), Path(output).expanduser(), Meter()
+    _check_call(labelled is not None, unlabelled is not None, chosen)
+    beside = unlabelled if labelled is None else labelled
+    start, source = (
+        required_task(task, chosen.settings.model, beside).unblended(),
+        task_path(task, chosen.settings.model, beside),
     )
-    write_text(output, rewritten(source, tuned))
-    result |= {"pairs_scored": tuner.meter.pairs, "task": tuned.to_dict()}
+    settings, inputs = with_model(chosen.settings, start), [source]
+    rows, premises = None, []
+    if labelled is not None:
+        rows = load_labelled(labelled, start, chosen.known, settings)
+        inputs += rows.paths
+        if len(np.unique(rows.documents)) < FOLDS:
+            _check_output(output, chosen, inputs)
+            raise UsageError(f"tune needs at least {FOLDS} labelled texts or documents, to cross-validate. Label more.")
+    if unlabelled is not None:
+        with open_corpus(unlabelled, chosen.known.reading, start.premise, settings.text_column) as corpus:
+            inputs += corpus.source.paths
+            premises = draw_sample(corpus, settings.seed)
+    _check_output(output, chosen, inputs)
+
+    # Converting to int8 takes the most memory, so it comes before any model is loaded.
+    quick = sample_settings(start, premises, settings) if premises else settings
+    scorer = load_scorer(quick if rows is None else settings).remembering(ScoreCache())
+    embedder, models = _embedder(scorer, settings, chosen, required=rows is None)
+    if rows is None:
+        assert embedder
+        corpus_embeddings, sample = read_sample(start, premises, scorer, embedder, meter)
+        tuned = BlendFitter(start, embedder, corpus_embeddings, sample, models, Recipe()).without_labels(start)
+        result = _changes(start, tuned, premises, sample, scorer)
+    else:
+        rows, may_blend = _untrained(rows, scorer.manifest)
+        tuner = Tuner(start, rows, scorer, aim(start, chosen.known.metric), meter)
+        if embedder and may_blend:
+            embeddings = embed_texts(embedder, rows.premises, meter)
+            if premises:
+                sampler = scorer if quick == settings else scorer.variant(scorer.layout, place_model(quick)[0])
+                corpus_embeddings, sample = read_sample(start, premises, sampler, embedder, meter)
+            else:  # the labelled texts are all that is known of the corpus
+                corpus_embeddings, sample = (
+                    embeddings,
+                    Scored(score_all(start, rows.premises, scorer, meter), embeddings),
+                )
+            tuner.add_blend(BlendFitter(start, embedder, corpus_embeddings, sample, models, Recipe()), embeddings)
+        tuned, result = cross_validate(tuner, settings.seed)
+        tuned = replace(tuned, tuned_on=pack_hashes(rows.premises, start.tuned_on))
+        result = {"rows": len(rows)} | result
+
+    tuned = _pinned(tuned, settings, scorer.manifest)
+    save_task(tuned, output, source)
+    result |= {"pairs_scored": meter.pairs, "blend": tuned.blend and str(blend_path(output)), "task": tuned.to_dict()}
     if chosen.json:
         write_json(chosen.json, result)
-    if result["gain"] <= 0:
-        log.info("Tuning did not help on rows that it had not seen, so the wordings and thresholds stay as they were.")
-    log.info("Wrote %s", output)
+    log.info("Wrote %s%s", output, f" and {blend_path(output)}. Keep them together." if tuned.blend else "")
     return result
 
 
-def _check_output(output: Path, settings: TuneOptions, inputs: list[Path | None]) -> None:
-    check_targets([output, settings.json], inputs)
+def _check_call(has_labels: bool, has_corpus: bool, options: TuneOptions) -> None:
+    if not (has_labels or has_corpus):
+        raise UsageError("tune needs a file with known labels, a corpus after --unlabelled, or both.")
+    if not options.blend and (has_corpus or options.embedder):
+        raise UsageError("--unlabelled and --embedder are for the blend. Leave out either them or --no-blend.")
+
+
+def _check_output(output: Path, options: TuneOptions, inputs: list[Path | None]) -> None:
+    check_targets([output, blend_path(output), options.json], inputs)
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError(f"The output {output} is a task file, and must end in .yaml.")
-    if output.exists() and not settings.overwrite:
-        raise UsageError(f"{output} exists. Add --overwrite to replace it, or name another output with -o.")
+    for path in (output, blend_path(output)):
+        if path.exists() and not options.overwrite:
+            raise UsageError(f"{path} exists. Add --overwrite to replace it, or name another output with -o.")
 
 
-class Tuner:
-    """Fits a task to some of the labelled rows, and predicts others."""
-
-    def __init__(self, task: Task, rows: Labelled, scorer: Scorer, metric: Metric) -> None:
-        self.task, self.rows, self.metric, self.meter = task, rows, metric, Meter()
-        self._scorer = scorer.remembering(ScoreCache())
-        wordings = _own_wordings(task) if scorer.manifest.head else wordings_of(task)
-        log.info(f"Scoring {len(rows):,} texts against {sum(map(len, wordings)):,} wordings.")
-        self._evidence = gather(task, wordings, rows, self._scorer, self.meter)
-
-    def fit(self, rows: np.ndarray) -> Task:
-        task = search(self.task, self._evidence.take(rows), self.metric)
-        if task.multi_label and self._scorer.layout == "shared":  # a mixture of wordings has scores of its own
-            evidence = gather(task, _own_wordings(task), self.rows, self._scorer, self.meter)
-            task = search(task, evidence.take(rows), self.metric)
-        return task
-
-    def predict(self, task: Task, rows: np.ndarray) -> np.ndarray:
-        """As `classify` would."""
-        premises = [self.rows.premises[row] for row in np.flatnonzero(rows)]
-        return predict_all(ExactPredictor(task, self._scorer), premises, self.meter).chosen
-
-
-def _own_wordings(task: Task) -> list[list[str]]:
-    return [[hypothesis] for hypothesis in task.hypotheses]
-
-
-def _cross_validate(tuner: Tuner, seed: int) -> dict[str, Any]:
-    """Each row is predicted by a search that never saw it."""
-    task, rows, metric = tuner.task, tuner.rows, tuner.metric
-    fold, before = rows.parts([1 / FOLDS] * FOLDS, seed), tuner.predict(task, np.ones(len(rows), bool))
-    after = before.copy()
-    for held in (fold == index for index in np.unique(fold[fold >= 0])):
-        after[held] = tuner.predict(tuner.fit(~held & (fold >= 0)), held)
-    old, new = (overall(Counts.of(rows.truth, chosen), task.multi_label) for chosen in (before, after))
-    return {
-        "metric": metric,
-        "gain": float(np.nan_to_num(new[metric] - old[metric])),
-        "gain_interval": gain_interval(task, metric, rows.truth, before, after, rows.documents, seed),
-        "before": {name: plain(value) for name, value in old.items()},
-        "cross_validated": {name: plain(value) for name, value in new.items()},
+def _embedder(
+    scorer: Scorer, settings: Settings, options: TuneOptions, required: bool
+) -> tuple[Embedder | None, dict[str, Any]]:
+    """With what a blend records of both models."""
+    if not options.blend:
+        return None, {}
+    try:
+        embedder = load_embedder(scorer, settings, options.embedder)
+    except UsageError as error:
+        if required or options.embedder:
+            raise
+        log.warning("There is no embedding model, so only wordings and thresholds are tuned. %s", error)
+        return None, {}
+    is_bundled = not options.embedder and (scorer.runner.folder.path / EMBEDDER).is_dir()
+    name = embedder.manifest.source if is_bundled else options.embedder or default_embedder(scorer.manifest)
+    return embedder, {
+        "model": scorer.manifest.source,
+        "model_origin": scorer.manifest.origin,
+        "embedder": _absolute(name),
+        "embedder_revision": embedder.manifest.revision,
+        "embedder_origin": embedder.manifest.origin,
     }
+
+
+def _untrained(rows: Labelled, model: Manifest) -> tuple[Labelled, bool]:
+    """The rows to tune on, and whether a blend may learn from them. On its training rows a model looks too sure."""
+    seen = are_seen(rows.premises, model.trained_on)
+    if len(np.unique(rows.documents[~seen])) >= FOLDS:
+        return rows.unseen(model.trained_on), True
+    log.warning("These rows trained the model, so it does better on them than it will on others. No blend is fitted.")
+    return rows, False
+
+
+def _changes(start: Task, tuned: Task, premises: list[Premise], sample: Scored, scorer: Scorer) -> dict[str, Any]:
+    """Without known labels, all that can be said is what changed."""
+    scored, names = Premises(premises[: len(sample.logits)]), np.array(start.names)
+    ruling = apply_rules(start, scorer.for_task(start), scored, unscored(*sample.logits.shape), Meter())
+    before, after = (
+        decide(task, blended_logits(task, sample), ruling, np.zeros(len(scored), bool)).chosen
+        for task in (start, tuned)
+    )
+    changed = np.flatnonzero((before != after).any(1))
+    examples = [
+        {
+            "text": premises[row].text[:EXCERPT],
+            "before": names[before[row]].tolist(),
+            "after": names[after[row]].tolist(),
+        }
+        for row in changed[:EXAMPLES]
+    ]
+    return {"sample_rows": len(scored), "changed": len(changed), "examples": examples}
+
+
+def _pinned(task: Task, settings: Settings, manifest: Manifest) -> Task:
+    """To the model that it was tuned with."""
+    model = settings.model or DEFAULT_MODEL
+    return replace(task, model=_absolute(model), revision=None if Path(model).is_dir() else manifest.revision)
+
+
+def _absolute(model: str) -> str:
+    return str(Path(model).resolve()) if Path(model).is_dir() else model

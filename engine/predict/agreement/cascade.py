@@ -49,8 +49,8 @@ class Cascade:
     def features(self, embeddings: np.ndarray) -> np.ndarray:
         return self.head.features(embeddings) if self.head else usual_features(self.usual, len(embeddings))
 
-    def settle(self, features: np.ndarray, lengths: np.ndarray, ask: Ask) -> Settled:
-        """`lengths` is [rows]: a typical pair's tokens.
+    def settle(self, features: np.ndarray, lengths: np.ndarray, shifts: np.ndarray, ask: Ask) -> Settled:
+        """`lengths` is [rows]: a typical pair's tokens. `shifts` is [rows, labels]: what a blend adds to each logit.
 
         A lower tolerance asks for all that a higher one does, in the same order, and then for more.
         """
@@ -62,8 +62,8 @@ class Cascade:
         tolerance = self.tolerance * np.clip(lengths / self.length, 1 / MAX_LENGTH_FACTOR, MAX_LENGTH_FACTOR)[:, None]
         tolerance = np.minimum(tolerance, np.where(self.rare, RARE_TOLERANCE, np.inf))
         if self.shared:  # only once: a second round would pay for the trunk again
-            doubts, next_pairs = self._doubts(location, scale, stages, tolerance)
-            wanted = ((doubts > self.shortlist) | self.rare | self._leaders(location)) & next_pairs.any(
+            doubts, next_pairs = self._doubts(location + shifts, scale, stages, tolerance)
+            wanted = ((doubts > self.shortlist) | self.rare | self._leaders(location + shifts)) & next_pairs.any(
                 1, keepdims=True
             )
             wanted[wanted.sum(1) < 3] = False
@@ -74,7 +74,7 @@ class Cascade:
             stages[wanted] = Stage.SHARED
         rows = np.arange(len(location))
         while len(rows):
-            doubts, next_pairs = self._doubts(location[rows], scale[rows], stages[rows], tolerance[rows])
+            doubts, next_pairs = self._doubts(location[rows] + shifts[rows], scale[rows], stages[rows], tolerance[rows])
             doubt[rows] = np.minimum(doubts.sum(1), 1)
             wanted = np.zeros(location.shape, bool)
             wanted[rows], rows = next_pairs, rows[next_pairs.any(1)]

@@ -91,9 +91,10 @@ def _climb(
     first, passed = rungs[0].cascade, None
     features = first.features(sampler.embed(sample) if first.head else exact[:, :0])
     lengths = sampler.stages.prices().pairs(sampler.stages.lengths(Premises(sample)))
+    shifts = sampler.shifts(sample)
     for rung in rungs:
-        ours = rung.cascade.settle(features, lengths, ask).logits
-        comparison = Comparison(*(choose(task, scores_of(task, logits)) for logits in (ours, exact)))
+        ours = rung.cascade.settle(features, lengths, shifts, ask).logits
+        comparison = Comparison(*(choose(task, scores_of(task, logits + shifts)) for logits in (ours, exact)))
         if lower_bound(comparison.agreeing, len(sample), risk) < target or not comparison.keeps_rare_labels(target):
             break
         passed = rung, comparison

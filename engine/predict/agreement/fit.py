@@ -34,7 +34,8 @@ class Rung:
 def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
     """One cascade at several tolerances, the strictest first."""
     exact = deciding(task, plan.exact).astype(np.float64)
-    chosen, everything = choose(task, scores_of(task, exact)), np.ones(exact.shape, bool)
+    chosen, everything = choose(task, scores_of(task, exact + plan.shifts)), np.ones(exact.shape, bool)
+    shifts = np.broadcast_to(plan.shifts, exact.shape)
     # The sample's int8 logits are stood in for by exact ones with int8's errors; certifying uses real ones.
     errors = np.random.default_rng(0).choice(plan.int8_errors, exact.shape) if len(plan.int8_errors) else 0
     tables = {Stage.SHARED: plan.shared, Stage.INT8: exact + errors, Stage.PAIRS: exact}
@@ -47,8 +48,8 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
             costs.append(prices.of(stage, wanted, plan.lengths))
             return tables[stage]
 
-        settled = cascade.settle(features, prices.pairs(plan.lengths), ask)
-        comparison = Comparison(choose(task, scores_of(task, settled.logits)), chosen)
+        settled = cascade.settle(features, prices.pairs(plan.lengths), shifts, ask)
+        comparison = Comparison(choose(task, scores_of(task, settled.logits + shifts)), chosen)
         # A few hundred rows cannot show a rate of 1%, so the modelled doubt counts as much as the rows seen wrong.
         wrong = (1 - comparison.agreeing / len(exact) + settled.doubt.mean()) / 2
         good = wrong <= AIM * (1 - target) and comparison.keeps_rare_labels(target)
@@ -80,7 +81,7 @@ def _candidates(
     # Among many labels of similar frequency, few rows each is normal, and the labels inform each other.
     skewed = task.multi_label or chosen.mean(0).max() > 0.5
     # Most pairs are plainly false. What decides a row is how the high logits behave.
-    height, labels = np.sqrt(scores_of(task, exact)) + 1e-9, exact.shape[1]
+    height, labels = np.sqrt(scores_of(task, exact + plan.shifts)) + 1e-9, exact.shape[1]
     importance, counts, candidates = 1 + 2 * height / height.mean(), chosen.sum(0) + 2, []
     for head, features in heads:
         prior = Noise.fit(features, exact, importance)
@@ -95,7 +96,7 @@ def _candidates(
             shared=None,
             shared_bias=(exact - plan.shared).mean(0) if plan.shared.size else np.zeros(0),
             int8_scale=float(np.abs(plan.int8_errors).mean() / np.log(4) + 1e-6) if len(plan.int8_errors) else None,
-            thresholds=special.logit(task.thresholds) if task.multi_label else None,
+            thresholds=special.logit(task.thresholds) * (task.temperature or 1) if task.multi_label else None,
             rare=(chosen.sum(0) < RARE_ROWS) & skewed,
             care=(counts.mean() / counts) ** CARE,
             length=length,

@@ -17,6 +17,7 @@ class Plan:
     hypotheses: np.ndarray  # [labels, width]
     shared: np.ndarray  # [rows, labels]; no rows without the shared layout
     int8_errors: np.ndarray  # of some leading pairs; empty without int8
+    shifts: np.ndarray | float = 0.0  # [rows, labels], from the task's blend; an older plan has none
 
     def known(self) -> dict[bytes, np.ndarray]:
         return {key.tobytes(): logits for key, logits in zip(self.keys, self.exact, strict=True)}
@@ -33,6 +34,8 @@ class Plan:
         """None if it is missing, damaged or of another format: a plan can always be fitted again."""
         try:
             with np.load(io.BytesIO(stored), allow_pickle=False) as file:
-                return cls(*(file[item.name] for item in fields(cls))) if file["format"] == FORMAT else None
+                return (
+                    cls(**{name: file[name] for name in file if name != "format"}) if file["format"] == FORMAT else None
+                )
         except Exception:  # a zip file checks its contents, but damage to its own headers raises nearly anything
             return None

@@ -36,12 +36,12 @@ class CascadePredictor:
         scorer.fill(logits, premises, task.hypotheses, ruling.open & ~drafted[:, None], meter)
 
         values, truncated = deciding(task, logits).astype(np.float64), any_truncated(logits)
-        reached = np.full(logits.shape, EXACT)
+        reached, shifts = np.full(logits.shape, EXACT), self._stages.shifts(premises, meter, self._memory)
         if cascade and drafted.any():
-            settled = self._settle(cascade, rest := premises.take(np.flatnonzero(drafted)), meter)
+            settled = self._settle(cascade, rest := premises.take(np.flatnonzero(drafted)), shifts[drafted], meter)
             values[drafted], reached[drafted] = settled.logits, settled.stages
             truncated[drafted] = scorer.arranger.truncates(rest, task.hypotheses)
-        predictions = decide(task, values, ruling, truncated)
+        predictions = decide(task, values + shifts, ruling, truncated)
         if not task.multi_label:
             # Labels that the deciding stage left out keep their estimated share, so a lone contender does not get 1.0.
             winner = reached[np.arange(len(reached)), predictions.chosen.argmax(1)]
@@ -49,11 +49,13 @@ class CascadePredictor:
         names = [stage_name(stage, cascade) for stage in Stage]
         return replace(predictions, stages=np.array([*names, "exact"])[reached])
 
-    def _settle(self, cascade: Cascade, premises: Premises, meter: Meter) -> Settled:
+    def _settle(self, cascade: Cascade, premises: Premises, shifts: np.ndarray, meter: Meter) -> Settled:
         stages = self._stages
 
         def ask(stage: Stage, wanted: np.ndarray) -> np.ndarray:
             return deciding(self.task, stages.score(stage, premises, wanted, meter, self._memory))
 
         embeddings = stages.embed(premises, meter) if cascade.head else np.zeros((len(premises), 0))
-        return cascade.settle(cascade.features(embeddings), stages.prices().pairs(stages.lengths(premises)), ask)
+        return cascade.settle(
+            cascade.features(embeddings), stages.prices().pairs(stages.lengths(premises)), shifts, ask
+        )

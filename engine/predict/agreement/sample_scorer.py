@@ -43,7 +43,19 @@ class SampleScorer:
             errors = (deciding(task, self.score(Stage.INT8, premises, leading)) - logits)[leading]
         keys = np.frombuffer(b"".join(map(Premise.key, premises)), np.uint8).reshape(len(premises), -1)
         hypotheses = self.embed([Premise(hypothesis) for hypothesis in task.hypotheses])
-        return Plan(keys, stages.lengths(Premises(premises)), exact, self.embed(premises), hypotheses, shared, errors)
+        return Plan(
+            keys,
+            stages.lengths(Premises(premises)),
+            exact,
+            self.embed(premises),
+            hypotheses,
+            shared,
+            errors,
+            self.shifts(premises),
+        )
+
+    def shifts(self, premises: list[Premise]) -> np.ndarray:
+        return self._saved(["shifts"], premises, partial(self.stages.shifts, Premises(premises)))
 
     def embed(self, premises: list[Premise]) -> np.ndarray:
         return self._saved(["embed"], premises, lambda meter: self.stages.embed(Premises(premises), meter))

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.model import Embedder, ScoreCache, Scorer, load_embedder, resolve
+from engine.model import Embedder, ScoreCache, Scorer, can_use_int8, load_embedder, resolve
 from engine.predict.exact import ExactPredictor
-from engine.runtime import Meter, find_runtime
+from engine.runtime import Meter
 from engine.settings import Settings
 from engine.text import Premises
 from export.errors import UsageError
@@ -57,12 +57,11 @@ class Stages:
 
     def __init__(self, predictor: ExactPredictor, settings: Settings) -> None:
         self.task, self.exact, self.budget = predictor.task, predictor.scorer, predictor.budget
-        self._predictor, self._settings, self._runtime = predictor, settings, find_runtime(settings.runtime)
+        self._predictor, self._settings = predictor, settings
 
     @cached_property
     def int8(self) -> Scorer | None:
-        manifest, precisions = self.exact.manifest, self._runtime.precisions[self.exact.device.kind]
-        if "int8" not in precisions or not manifest.own_graph or manifest.precision != "fp32":
+        if not can_use_int8(self.exact.manifest, self.exact.device, self._settings):
             return None
         try:
             folder = resolve(replace(self._settings, agreement=None, plan=None, precision="int8"))
@@ -113,6 +112,10 @@ class Stages:
         scorer = self.exact if stage is Stage.PAIRS else self.int8 if stage is Stage.INT8 else self.shared
         assert scorer, "a plan uses only stages that exist"
         return scorer.remembering(memory).score(premises, self.task.hypotheses, wanted, meter)
+
+    def shifts(self, premises: Premises, meter: Meter, memory: ScoreCache | None = None) -> np.ndarray:
+        """What the task's blend adds to each logit. It needs no stage, so the cascade knows it exactly."""
+        return self._predictor.remembering(memory).shifts(premises, meter)
 
     def embed(self, premises: Premises, meter: Meter) -> np.ndarray:
         return self.embedder.embed(premises, meter) if self.embedder else np.zeros((len(premises), 0), np.float32)

@@ -80,6 +80,9 @@ class World:
         missing = wanted & np.isnan(logits["entailment"])
         logits[missing] = self.score(Stage.PAIRS, premises, missing, meter)[missing]
 
+    def shifts(self, premises, meter, memory=None):
+        return np.zeros((len(premises), LABELS))
+
     def embed(self, premises, meter):
         return np.eye(LABELS) if premises.items[0].string.startswith("This") else self.vectors[self.rows(premises)]
 
@@ -163,7 +166,7 @@ def test_a_cascade_just_short_of_the_target_passes_at_most_as_often_as_the_risk(
     (stored,) = tmp_path.iterdir()
     plan = Plan.from_bytes(stored.read_bytes())
     cascade = replace(ladder(plan, world.task, world.prices(), TARGET)[0].cascade, shared=None, tolerance=1.0)
-    ours = cascade.settle(cascade.features(world.vectors), world.tokens, None).logits
+    ours = cascade.settle(cascade.features(world.vectors), world.tokens, 0 * world.logits, None).logits
     wrong = np.arange(len(ours)) % 1000 < 101
     world.logits[:] = np.where(wrong[:, None], -ours, ours)
     monkeypatch.setattr("engine.predict.agreement.certifying.ladder", lambda *_: [Rung(cascade, 0.1)])
