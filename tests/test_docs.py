@@ -55,6 +55,7 @@ def test_commands_on_the_readers_files_run_in_order(cli, model, tmp_path, page):
         shutil.copytree(model, tmp_path / name)
     rows = tiny.topics(150)
     (tmp_path / "task.yaml").write_text("labels: [zoo, bank, war]")
+    (tmp_path / "mood.yaml").write_text("labels: [calm, angry]")
     (tmp_path / "corpus").mkdir()
     for name in ("corpus.parquet", "corpus/part.parquet"):
         pq.write_table(rows.select(["text"]), tmp_path / name)

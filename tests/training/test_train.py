@@ -272,3 +272,10 @@ def test_damaged_training_progress_is_not_resumed(tmp_path):
     assert state().step == 5
     (tmp_path / "saved").write_bytes((tmp_path / "saved").read_bytes()[:-100] + bytes(100))
     assert state().step == 0
+
+
+@pytest.mark.parametrize("method", ["nli", "head"])
+def test_a_none_label_is_learnt(start, tmp_path, method):
+    task = Task.from_labels("zoo,bank", none_label="war")
+    train(tiny.topics(150), tmp_path / "model", task, model=start, method=method, epochs=14, learning_rate=4e-3)
+    assert evaluate(FRESH, model=tmp_path / "model")["labels"]["war"]["f1"] > 0.85

@@ -31,7 +31,7 @@ def test_it_finds_wording_and_threshold_around_a_rule_and_scores_each_pair_once(
     scores = tiny.scores(Classifier(Task.from_labels({"x": "A war."}), model=model).classify(TEXTS))
     right = Task((Label("x", "A war.", float(np.quantile(scores, 0.7)), rules=rules),))
     start = Task((Label("x", "The zoo is here.", alternatives=("A war.",), rules=rules),))
-    result = tune(labelled_by(model, right), tmp_path / "tuned.yaml", start, model=model)
+    result = tune(labelled_by(model, right), tmp_path / "tuned.yaml", start, model=model, blend=False)
     assert Task.load(tmp_path / "tuned.yaml").hypotheses == ("A war.",)
     assert result["cross_validated"]["accuracy"] > 0.9
     assert result["pairs_scored"] == 2 * 110
