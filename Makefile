@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 .PHONY: example test lint
 
 example: $(VENV)/.installed
-	$(VENV)/bin/engine classify examples/messages.csv -o -
+	$(VENV)/bin/engine classify examples/messages.csv --limit 20
 
 test: $(DEV_VENV)/.installed
 	PYTHONDONTWRITEBYTECODE= $(DEV_VENV)/bin/pytest -n 2 $(ARGS)

@@ -8,6 +8,7 @@ from export.errors import UsageError
 if TYPE_CHECKING:
     from engine.analysis import bench, compare, evaluate, tune
     from engine.classifier import Classifier
+    from engine.estimator import Estimator
     from engine.model import export_model
     from engine.task import Label, Rule, Task
     from engine.zero_shot import pipeline
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     **dict.fromkeys(["bench", "compare", "evaluate", "tune"], "analysis"),
     **dict.fromkeys(["Label", "Rule", "Task"], "task"),
-    **{"Classifier": "classifier", "export_model": "model", "pipeline": "zero_shot"},
+    **{"Classifier": "classifier", "Estimator": "estimator", "export_model": "model", "pipeline": "zero_shot"},
 }
 __all__ = ["UsageError", *_HOMES]
 

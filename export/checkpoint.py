@@ -58,14 +58,16 @@ def fetch(model: str, revision: str | None) -> Checkpoint:
         return Checkpoint(Path(model), Path(model).resolve().name)
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or Path(model).exists():
         raise UsageError(f"The model {model} is neither a folder nor a Hugging Face id such as owner/name.")
-    path = _download(model, revision, USUAL_FILES)
+    path = download(model, revision, USUAL_FILES)
     missing = ([] if weight_files(path) else OTHER_WEIGHTS) + ([] if (path / TOKENIZER).exists() else OTHER_TOKENIZERS)
     if missing:
-        _download(model, path.name, missing)
+        download(model, path.name, missing)
+    if not any(any(path.glob(pattern)) for pattern in ["model*.safetensors", *OTHER_WEIGHTS]):
+        download(model, path.name, ["*.onnx*"])
     return Checkpoint(path, model, path.name)
 
 
-def _download(model: str, revision: str | None, files: list[str]) -> Path:
+def download(model: str, revision: str | None, files: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -81,7 +82,7 @@ class ModelFolder:
 
     @property
     def graph(self) -> Path:
-        return self.path / GRAPH
+        return self.path / next((name for name in self.manifest.files if name.endswith(".onnx")), GRAPH)
 
     @property
     def tokenizer(self) -> Path:
@@ -90,17 +91,18 @@ class ModelFolder:
     def copy_to(self, target: Path) -> "ModelFolder":
         target.mkdir(exist_ok=True)
         for name in self.manifest.files:
+            (target / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(self.path / name, target / name)
         return ModelFolder(target, self.manifest)
 
     def seal(self) -> "ModelFolder":
         """Write the manifest, with the size and checksum of each file."""
-        files = _model_files(self.path)
+        files = {path.relative_to(self.path).as_posix(): path for path in _model_files(self.path, self.graph)}
         manifest = replace(
             self.manifest,
-            former_fingerprint=self.manifest.former_fingerprint or _fingerprint(files),
-            files={path.name: path.stat().st_size for path in files},
-            checksums={path.name: file_checksum(path) for path in files},
+            former_fingerprint=self.manifest.former_fingerprint or _fingerprint(list(files.values())),
+            files={name: path.stat().st_size for name, path in files.items()},
+            checksums={name: file_checksum(path) for name, path in files.items()},
         )
         text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2)
         (self.path / MANIFEST).write_text(text + "\n", encoding="utf-8")
@@ -109,7 +111,12 @@ class ModelFolder:
 
 def is_runnable(path: Path) -> bool:
     """Whether `path` is one of our folders or one that Optimum exported, rather than a checkpoint."""
-    return (path / MANIFEST).exists() or ((path / GRAPH).exists() and not any(path.glob("model*.safetensors")))
+    if (path / MANIFEST).exists():
+        return True
+    has_weights = any(path.glob("model*.safetensors")) or (
+        any(path.glob("pytorch_model*")) and not (path / GRAPH).exists()
+    )
+    return bool(_graphs(path)) and not has_weights
 
 
 def has_checkpoint(path: Path) -> bool:
@@ -120,6 +127,8 @@ def has_checkpoint(path: Path) -> bool:
 def users_files(path: Path) -> list[Path]:
     """What the user keeps in a model folder, beside all that we wrote."""
     ours = OWN_FILES + TRAINED_FILES * has_checkpoint(path)
+    with suppress(UsageError):  # a graph from Optimum keeps its own name
+        ours += [Path(name).parts[0] for name in stored_manifest(path).files]
     return [item for item in path.glob("*") if not any(map(item.match, ours))]
 
 
@@ -199,15 +208,23 @@ def _open_optimum(path: Path) -> ModelFolder:
     require_head(path, str(path))
     if not (path / TOKENIZER).exists():
         raise UsageError(f"{path} has no {TOKENIZER}. Save the model's fast tokenizer into that folder.")
-    files = _model_files(path)
-    sizes = {file.name: file.stat().st_size for file in files}
+    if len(graphs := _graphs(path)) > 1:
+        listed = ", ".join(graph.relative_to(path).as_posix() for graph in graphs)
+        raise UsageError(f"{path} holds several graphs: {listed}. Keep one of them, or copy one to {path / GRAPH}.")
+    files = _model_files(path, graphs[0])
+    sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in files}
     manifest = read_manifest(path, path.resolve().name, None)
     names: dict[str, Any] = dict.fromkeys(["origin", "fingerprint", "former_fingerprint"], _fingerprint(files))
     return ModelFolder(path, replace(manifest, files=sizes, **names))
 
 
-def _model_files(path: Path) -> list[Path]:
-    return sorted([*path.glob(f"{GRAPH}*"), path / TOKENIZER])
+def _graphs(path: Path) -> list[Path]:
+    """Where Optimum puts them."""
+    return [path / GRAPH] if (path / GRAPH).exists() else sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
+
+
+def _model_files(path: Path, graph: Path) -> list[Path]:
+    return sorted([*graph.parent.glob(f"{graph.name}*"), path / TOKENIZER])
 
 
 def _fingerprint(files: list[Path]) -> str:

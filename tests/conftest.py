@@ -116,3 +116,22 @@ def spawn(tmp_path):
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An S3 server on loopback, with a bucket called bucket: its file system, and the query that leads a URI to it."""
+    from moto.backends import get_backend
+    from moto.server import ThreadedMotoServer
+    from pyarrow import fs
+
+    for name, value in {"EC2_METADATA_DISABLED": "true", "ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b"}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    query = f"?region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}"
+    store, _ = fs.FileSystem.from_uri(f"s3://bucket{query}&allow_bucket_creation=true")
+    store.create_dir("bucket")
+    yield store, query
+    server.stop()
+    get_backend("s3").reset()  # its objects belong to the process

@@ -1,6 +1,5 @@
 """Runs the examples that the README and the manual show."""
 
-import json
 import re
 import shlex
 import shutil
@@ -37,9 +36,9 @@ def test_commands_on_the_shipped_example_run(cli, tmp_path, command):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     run = cli(*shlex.split(command))
     assert run.status == 0
-    if command.endswith("-o -"):
-        expected = ["billing", "delivery", "fault", "praise", "billing", "delivery", None, "fault"]
-        assert [json.loads(line)["prediction"] for line in run.out.splitlines()] == expected
+    if command.endswith("--limit 20"):
+        expected = ["billing", "delivery", "fault", "praise", "billing", "delivery", "fault"]
+        assert re.findall(r"  (\w+) +\1 [01]\.", run.out) == expected and "(empty)" in run.out
 
 
 def commands_on_the_readers_files(page):

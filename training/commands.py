@@ -16,7 +16,12 @@ def train(
     task_options: TaskOptions,
     options: TrainOptions,
 ) -> None:
-    """Fine-tune a model on known labels."""
+    """Fine-tune a model on known labels.
+
+    \b
+    Example:
+      engine train coded.csv --task task.yaml -o my-model
+    """
     training.train(labelled, output, task_options, **options.keywords())
 
 
@@ -24,7 +29,12 @@ def train(
 def distill(
     corpus: Annotated[str, CORPUS], output: Annotated[Path, FOLDER], task_options: TaskOptions, options: DistillOptions
 ) -> None:
-    """Train a small, fast model on an NLI model's own scores."""
+    """Train a small, fast model on an NLI model's own scores.
+
+    \b
+    Example:
+      engine distill corpus.csv --task task.yaml -o small-model
+    """
     training.distill(corpus, output, task_options, **options.keywords())
 
 
@@ -35,7 +45,12 @@ def study(
     task_options: TaskOptions,
     options: StudyOptions,
 ) -> None:
-    """Compare methods over numbers of labelled rows."""
+    """Compare methods over numbers of labelled rows.
+
+    \b
+    Example:
+      engine study coded.csv --task task.yaml -o study
+    """
     runs = training.study(labelled, output, task_options, **options.keywords())
     from training.studies.report import summary
 

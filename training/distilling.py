@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from export.errors import UsageError
 from export.folder import ModelFolder
 from training.learning import Classifying, Examples, Schedule, fit, for_fixed_head, head_kind, progress_file, record_of
 from training.model import Student, last_layer, new_student, save_student, write_model_card
-from training.settings import DistillOptions
+from training.settings import DistillKeywords, DistillOptions
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,9 @@ SURE = 1e-3  # scores nearer to 0 or 1 than this are all alike to the head
 HEAD_ROWS = 2000  # the head's fit grows with the cube of its rows
 
 
-def distill(corpus: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
+def distill(
+    corpus: Any, output: str | Path, task: GivenTask = None, **options: Unpack[DistillKeywords]
+) -> dict[str, Any]:
     """Writes the model folder `output`, and returns the run's record. `options` are those of `engine distill`."""
     started, chosen, output = time.monotonic(), DistillOptions.parse(options), Path(output).expanduser().absolute()
     settings = chosen.settings

@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from engine.analysis import load_labelled, pack_hashes
 from engine.io import writing_folder
@@ -14,12 +14,14 @@ from engine.task import GivenTask, find_task, task_path
 from export.errors import UsageError
 from training.learning import learn, learn_pairs, read_pairs, read_unlabelled
 from training.model import save_student, write_model_card
-from training.settings import TrainOptions
+from training.settings import TrainKeywords, TrainOptions
 
 log = logging.getLogger(__name__)
 
 
-def train(labelled: Any, output: str | Path, task: GivenTask = None, **options: Any) -> dict[str, Any]:
+def train(
+    labelled: Any, output: str | Path, task: GivenTask = None, **options: Unpack[TrainKeywords]
+) -> dict[str, Any]:
     """Writes the model folder `output`, and returns the run's record. `options` are those of `engine train`."""
     started, chosen, output = time.monotonic(), TrainOptions.parse(options), Path(output).expanduser().absolute()
     if chosen.pairs and task not in (None, TaskOptions()):

@@ -1,15 +1,23 @@
 """The options of the training commands, each defined once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 from engine.settings import (
     PREDICTING,
     SCORING,
+    LabelKeywords,
     LabelOptions,
+    Layout,
     Options,
+    Place,
+    ReadKeywords,
     ReadOptions,
+    RunningKeywords,
+    ScoringKeywords,
     Settings,
+    Several,
     group,
     option,
     overwriting,
@@ -122,3 +130,43 @@ class StudyOptions(Options):
     def check(self) -> None:
         self.at_least(1, "seeds")
         self.at_least(0, "trials")
+
+
+# The same options as typed keywords, so that an editor completes them. A test keeps them equal to the flags.
+class ScheduleKeywords(TypedDict, total=False):
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    overwrite: bool
+
+
+class LearningKeywords(RunningKeywords, LabelKeywords, ScheduleKeywords, total=False):
+    layout: Layout | None
+    validation: float
+    wrong_labels: int
+    shares: str | Mapping[str, float] | None
+    unlabelled: Place
+    paraphrase_column: str | None
+    back_translate: Several
+
+
+class TrainKeywords(LearningKeywords, total=False):
+    method: Method
+    adapt: bool
+    groups: bool
+    pairs: bool
+    merge: bool
+
+
+class DistillKeywords(ScoringKeywords, ReadKeywords, ScheduleKeywords, total=False):
+    student: Place
+    samples: int
+
+
+class StudyKeywords(LearningKeywords, total=False):
+    test: Place
+    methods: Several
+    models: Several
+    sizes: Several
+    seeds: int
+    trials: int

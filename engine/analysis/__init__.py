@@ -2,9 +2,11 @@
 
 from engine.analysis.benching import bench, compare
 from engine.analysis.evaluation import evaluate
-from engine.analysis.known.coding import LABEL, names_in
+from engine.analysis.known.annotations import LABEL
+from engine.analysis.known.cells import label_key
+from engine.analysis.known.coding import labels_in
 from engine.analysis.known.labelled import Labelled, render
-from engine.analysis.known.loading import load_labelled, read_labelled, read_table
+from engine.analysis.known.loading import inferred_task, load_labelled, read_labelled, read_table
 from engine.analysis.known.related import groups, related_rows, without_straddlers
 from engine.analysis.known.seen import pack_hashes
 from engine.analysis.metrics import Counts, aim, by_label, overall, plain

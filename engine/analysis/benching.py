@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import psutil
@@ -20,7 +20,7 @@ from engine.io import check_targets, write_json, write_text
 from engine.model import resolve, with_model
 from engine.predict import Job
 from engine.runtime import Meter, all_runtimes, cpu_count, find_driver, find_runtime, parse_device
-from engine.settings import BenchOptions, Settings
+from engine.settings import BenchKeywords, BenchOptions, Settings
 from engine.task import GivenTask, Task, required_task, task_path
 from engine.text import Premise, Premises, open_corpus
 from export.errors import UsageError
@@ -34,7 +34,7 @@ SAMPLE_ROWS = 20_000
 SETTING = ("device", "runtime", "precision", "layout")
 
 
-def bench(input: Any, task: GivenTask = None, **options: Any) -> dict[str, Any]:
+def bench(input: Any, task: GivenTask = None, **options: Unpack[BenchKeywords]) -> dict[str, Any]:
     """`input` is a path or a table; `options` are those of `engine bench`."""
     given = BenchOptions.parse(options)
     found = required_task(task, given.settings.model, input)

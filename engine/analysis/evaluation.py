@@ -1,7 +1,7 @@
 """`engine evaluate`: predictions against known labels."""
 
 import logging
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from engine.analysis.outcomes import Outcome, from_column, predicted
 from engine.analysis.report import error_report
 from engine.io import check_targets, write_json, write_text
 from engine.predict import Job
-from engine.settings import EvaluateOptions
+from engine.settings import EvaluateKeywords, EvaluateOptions
 from engine.task import GivenTask, Task, required_task, task_path
 
 log = logging.getLogger(__name__)
 
 
-def evaluate(labelled: Any, task: GivenTask = None, **options: Any) -> dict[str, Any]:
+def evaluate(labelled: Any, task: GivenTask = None, **options: Unpack[EvaluateKeywords]) -> dict[str, Any]:
     """Every metric, with intervals. `labelled` is a path or a table; `options` are those of `engine evaluate`."""
     chosen = EvaluateOptions.parse(options)
     targets, source = [chosen.json, chosen.report], task_path(task, chosen.settings.model, labelled)

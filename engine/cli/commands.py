@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from engine.cli.flags import CORPUS, FOLDER, LABELLED, Command, with_flags
-from engine.cli.tables import show_bench, show_changes, show_comparison, show_gain, show_metrics
+from engine.cli.flags import CORPUS, FOLDER, LABELLED, with_flags
+from engine.cli.help import Command, Commands
+from engine.cli.tables import show, show_bench, show_changes, show_comparison, show_gain, show_metrics
 from engine.settings import BenchOptions, ClassifyOptions, EvaluateOptions, ExportOptions, TaskOptions, TuneOptions
 from export.errors import UsageError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(asked: bool) -> None:
@@ -39,7 +40,10 @@ def classify(
     output: Annotated[
         str | None,
         typer.Option(
-            "--output", "-o", help=".parquet, .csv or .jsonl; - for standard output. Default: <stem>.classified.parquet"
+            "--output",
+            "-o",
+            help="A path or URI ending in .parquet, .csv, .jsonl, .xlsx or .dta; - for standard output. "
+            "Default: <stem>.classified.parquet",
         ),
     ] = None,
     task: Annotated[
@@ -47,10 +51,16 @@ def classify(
         typer.Option(help="A task file: YAML, or a codebook. Give several to do them in one pass.", metavar="FILE"),
     ] = None,
 ) -> None:
-    """Label a corpus."""
+    """Label a corpus.
+
+    \b
+    Examples:
+      engine classify corpus.csv --labels health,defense --limit 20
+      engine classify corpus.csv --task task.yaml -o labelled.csv
+    """
     from engine.io import check_targets
     from engine.predict import Job, jobs_for
-    from engine.run import classify_file
+    from engine.run import classify_file, preview
     from engine.task import required_task, task_names, task_path
 
     settings, given = (
@@ -63,7 +73,12 @@ def classify(
         jobs = jobs_for(dict(zip(task_names(task), tasks, strict=True)), settings)
     else:
         jobs = [Job(tasks[0], settings)]
-    classify_file(jobs, input, output, options.files)
+    if options.files.limit and output is None:
+        rows, estimate = preview(jobs, input, options.files)
+        show(rows)
+        print(estimate)
+    else:
+        classify_file(jobs, input, output, options.files)
 
 
 @app.command(cls=Command)
@@ -74,7 +89,12 @@ def export(
     task_options: TaskOptions,
     options: ExportOptions,
 ) -> None:
-    """Convert a checkpoint to a model folder that runs offline."""
+    """Convert a checkpoint to a model folder that runs offline.
+
+    \b
+    Example:
+      engine export MoritzLaurer/deberta-v3-base-zeroshot-v2.0 -o model
+    """
     from engine.model import export_model
 
     export_model(output=output, task=task_options, **options.keywords())
@@ -83,7 +103,12 @@ def export(
 @app.command(cls=Command)
 @with_flags
 def evaluate(labelled: Annotated[str, LABELLED], task_options: TaskOptions, options: EvaluateOptions) -> None:
-    """Measure a model and task against known labels."""
+    """Measure a model and task against known labels.
+
+    \b
+    Example:
+      engine evaluate coded.csv --task task.yaml --report errors.html
+    """
     from engine.analysis import evaluate
 
     show_metrics(evaluate(labelled, task_options, **options.keywords()))
@@ -98,7 +123,13 @@ def tune(
     labelled: Annotated[str | None, LABELLED] = None,
     unlabelled: Annotated[str | None, typer.Option(help="The corpus to fit the blend to.", metavar="CORPUS")] = None,
 ) -> None:
-    """Make a task more accurate, from its corpus or from a few known labels."""
+    """Make a task more accurate, from its corpus or from a few known labels.
+
+    \b
+    Examples:
+      engine tune --unlabelled corpus.csv --task task.yaml -o tuned.yaml
+      engine tune coded.csv --unlabelled corpus.csv --task task.yaml -o tuned.yaml
+    """
     from engine.analysis import tune
 
     result = tune(labelled, output, task_options, unlabelled=unlabelled, **options.keywords())
@@ -118,7 +149,12 @@ def bench(
         Path | None, typer.Option(help="With --compare: also write an HTML page.", metavar="FILE")
     ] = None,
 ) -> None:
-    """Time each speed setting on your own data, on every device or only on --device."""
+    """Time each speed setting on your own data, on every device or only on --device.
+
+    \b
+    Example:
+      engine bench corpus.csv --task task.yaml
+    """
     from engine import analysis
 
     if bool(input) == bool(compare) or (report and not compare):

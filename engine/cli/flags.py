@@ -1,31 +1,16 @@
 """Gives a command one flag for each field of its option objects."""
 
 import inspect
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
-
-from export.errors import UsageError
 
 CORPUS = typer.Argument(help="A file, folder, glob or URI; - for standard input.")
 LABELLED = typer.Argument(help="A file, folder or glob with texts and their known labels.")
 FOLDER = typer.Option("--output", "-o", help="The folder to write.", metavar="DIR")
-
-
-class Command(TyperCommand):
-    """Refuses an option that is given twice, of which the first value would be dropped in silence."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
-        for flag, count in Counter(given).items():
-            if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
-                raise UsageError(f"{flag.opts[0]} is given {count} times, and takes one value. Give it once.")
-        return super().parse_args(ctx, args)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ import sqlite3
 import sys
 
 from engine.cli.commands import app
-from engine.cli.flags import Command
+from engine.cli.help import Command
 from engine.settings import COMMANDS, load_plugins
 from export.errors import UsageError
 

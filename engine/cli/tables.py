@@ -14,6 +14,8 @@ def show(rows: Sequence[Mapping[str, Any]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    if not rows:
+        return
     table, console = Table(box=box.SIMPLE_HEAD, pad_edge=False), Console()
     for name, value in rows[0].items():
         table.add_column(Text(name), justify="left" if isinstance(value, str) else "right", overflow="fold")

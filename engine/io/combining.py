@@ -6,10 +6,10 @@ from itertools import chain
 
 import pyarrow as pa
 
-from engine.io.columns import loose_name, named
+from engine.io.columns import loose_name, named, value_labels
 from engine.io.readers.shapes import json_texts
 from engine.io.sizes import slices
-from engine.io.source import BATCH_ROWS, JSON_TEXT, File, Source
+from engine.io.source import BARE_NA, BATCH_ROWS, JSON_TEXT, File, Source, is_marked
 from export.errors import UsageError
 
 PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -22,6 +22,7 @@ def combine(files: list[File], sources: list[Source]) -> Source:
         for source in sources
     ]
     _require_expected(files, sources, schemas)
+    _require_same_codes(files, schemas)
     schema = _unified(schemas) if len(files) > 1 else schemas[0]
     for key in dict.fromkeys(key for file in files for key in file.partitions if key not in schema.names):
         schema = schema.append(pa.field(key, pa.string()))
@@ -60,14 +61,32 @@ def _require_expected(files: list[File], sources: list[Source], schemas: list[pa
             )
 
 
+def _require_same_codes(files: list[File], schemas: list[pa.Schema]) -> None:
+    """The first file's value labels serve for all."""
+    first: dict[str, dict[str, str]] = {}
+    for file, schema in zip(files, schemas, strict=True):
+        for item in schema:
+            if pa.types.is_string(item.type) or not (own := value_labels(schema, item.name)):
+                continue
+            if first.setdefault(item.name, own) != own:
+                raise UsageError(
+                    f"The codes in {item.name!r} have other names in {file.name} than in the files before it. "
+                    "Give the files one by one."
+                )
+
+
 def _unified(schemas: list[pa.Schema]) -> pa.Schema:
     kinds, counts = defaultdict(set), Counter(name for schema in schemas for name in schema.names)
     for item in chain(*schemas):
         kinds[item.name].add(item.type)
     carried = {item.name for item in chain(*schemas) if item.metadata == JSON_TEXT}
 
+    with_na = {item.name for item in chain(*schemas) if is_marked(item, BARE_NA)}
+
     def comparable(item: pa.Field) -> pa.Field:
         kind = item.type
+        if item.name in with_na:
+            item = item.with_metadata((item.metadata or {}) | BARE_NA)
         if item.name in carried:
             return pa.field(item.name, pa.string(), metadata=JSON_TEXT)
         if len(kinds[item.name]) > 1:

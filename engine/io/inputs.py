@@ -1,5 +1,6 @@
 """Opens an input, of one file or many, as a single source."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +15,9 @@ from engine.io.combining import combine
 from engine.io.locate import is_uri, locate
 from engine.io.readers.columnar import read_arrow, read_parquet
 from engine.io.readers.delimited import read_delimited
-from engine.io.readers.lines import read_jsonl, read_text
+from engine.io.readers.json_table import read_jsonl
+from engine.io.readers.plain import read_document, read_text
+from engine.io.readers.statistical import read_spss, read_stata
 from engine.io.readers.workbook import read_workbook
 from engine.io.records import read_beside
 from engine.io.source import File, Source
@@ -23,7 +26,13 @@ from engine.settings import Format, ReadOptions
 from export.errors import UsageError
 from export.identity import checksum
 
+log = logging.getLogger(__name__)
+
 STANDARD_STREAM = "-"
+LONG_WINDOW = (
+    ". It was compressed with a long window, as the Reddit dumps are. "
+    "Pipe it in: zstd -dc --long=31 FILE | engine classify - -o out.parquet"
+)
 READERS: dict[Format, Callable[[File], Source]] = {
     "parquet": read_parquet,
     "arrow": read_arrow,
@@ -31,7 +40,10 @@ READERS: dict[Format, Callable[[File], Source]] = {
     "tsv": read_delimited,
     "jsonl": read_jsonl,
     "txt": read_text,
+    "documents": read_document,
     "xlsx": read_workbook,
+    "dta": read_stata,
+    "sav": read_spss,
 }
 
 
@@ -40,7 +52,7 @@ def open_input(
     name: str | Path, options: ReadOptions, expected: str | None = None, output: Path | None = None
 ) -> Iterator[Source]:
     """`expected` is a column that the input should have. A folder or glob leaves `output` out."""
-    name, expected, paths = str(name), expected or "text", tuple[Path, ...]()
+    name, expected, paths, keys = str(name), expected or "text", tuple[Path, ...](), tuple[str, ...]()
     with ExitStack() as stack:
         if name == STANDARD_STREAM:
             store = StandardInput(stack.enter_context(tempfile.TemporaryFile()))
@@ -51,23 +63,28 @@ def open_input(
                 found = locate(name, options.format, output)
             single, format = len(found.partitions) == 1 and Path(name).is_file(), found.format
             files = [
-                File(StoredFile(found.filesystem, path), name if single else path, options, expected, keys)
-                for path, keys in found.partitions.items()
+                File(StoredFile(found.filesystem, path), name if single else path, options, expected, columns)
+                for path, columns in found.partitions.items()
             ]
-            paths = () if is_uri(name) and not name.startswith("file:") else tuple(map(Path, found.partitions))
+            if format == "txt" and not options.format and len(files) > 1:
+                log.info("Each line of the %d files is a row. For one row a file, add --format documents.", len(files))
+            if is_uri(name) and not name.startswith("file:"):
+                keys = tuple(found.partitions)
+            else:
+                paths = tuple(map(Path, found.partitions))
         with _reading("the input"):
             versions = [file.store.version() for file in files]  # all of them, before any is read
         sources = [_read(file, format, version) for file, version in zip(files, versions, strict=True)]
         source = combine(files, sources)
         if records := paths and read_beside(paths[0]):
             source = replace(source, schema=source.schema.with_metadata(records))
-        yield replace(source, paths=paths, checksum=lambda: _checksum(files))
+        yield replace(source, paths=paths, keys=keys, checksum=lambda: _checksum(files))
 
 
 def _evident_format(file: File) -> Format:
     with _reading(file.name), file.text() as lines:
         first = next(lines, "")
-    if first.lstrip().startswith("{"):
+    if re.match(r"\s*(\{|\[\s*(\{|$))", first):
         return "jsonl"
     if re.search(rf'(^|[,;\t|])[" ]*{re.escape(file.expected)}[" ]*($|[,;\t|])', first, re.IGNORECASE):
         return "csv"
@@ -120,4 +137,5 @@ def _reading(what: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OSError) as error:
-        raise UsageError(f"Cannot read {what}: {error}") from error
+        advice = LONG_WINDOW if "Frame requires too much memory" in str(error) else ""
+        raise UsageError(f"Cannot read {what}: {error}{advice}") from error

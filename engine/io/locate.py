@@ -1,6 +1,7 @@
 """Turns a path, folder, glob or URI into the files to read."""
 
 import glob
+import json
 import logging
 import re
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from engine.io.readers.plain import FILE
 from engine.io.records import METADATA_KEY
 from engine.settings import Format
 from export.errors import UsageError
@@ -23,7 +25,8 @@ FORMATS: dict[str, Format] = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
-    **{".csv": "csv", ".tsv": "tsv", ".txt": "txt", ".xlsx": "xlsx"},
+    **{".csv": "csv", ".tsv": "tsv", ".txt": "txt", ".xlsx": "xlsx", ".dta": "dta"},
+    **dict.fromkeys([".sav", ".zsav"], "sav"),
 }
 
 
@@ -31,7 +34,7 @@ FORMATS: dict[str, Format] = {
 class Found:
     filesystem: fs.FileSystem
     format: Format
-    partitions: dict[str, dict[str, str | None]]  # for each file, the key=value folders above it
+    partitions: dict[str, dict[str, str | None]]  # for each file, the columns that its path gives
 
 
 def is_uri(name: str | Path) -> bool:
@@ -45,43 +48,65 @@ def split_name(name: str) -> tuple[str, Format | None]:
     return path.stem, FORMATS.get(path.suffix.lower())
 
 
-def locate(name: str, format: Format | None, output: Path | None) -> Found:
+def open_address(name: str) -> tuple[fs.FileSystem, str]:
+    if not is_uri(name):
+        return fs.LocalFileSystem(), Path(name).expanduser().absolute().as_posix()
     try:
-        filesystem, path = (
-            fs.FileSystem.from_uri(name)
-            if is_uri(name)
-            else (fs.LocalFileSystem(), Path(name).expanduser().absolute().as_posix())
-        )
+        return fs.FileSystem.from_uri(name)
     except pa.ArrowException as error:  # its message would repeat a password
         raise UsageError(
             f"The {name.partition(':')[0]}:// address is not valid. Supported: s3, gs, abfs, hdfs and file."
         ) from error
+
+
+def locate(name: str, format: Format | None, output: Path | None) -> Found:
+    filesystem, path = open_address(name)
     shown, kind = path if is_uri(name) else name, filesystem.get_file_info(path).type
     if kind == fs.FileType.File:
-        return Found(filesystem, _one_format(shown, [path], format), {path: {}})
-    base, paths = (path, _walk(filesystem, path)) if kind == fs.FileType.Directory else _expand(filesystem, path)
+        own = {FILE: PurePosixPath(path).name} if format == "documents" else {}
+        return Found(filesystem, _one_format(shown, [path], format), {path: {**own}})
+    base, paths = (path, _listed(filesystem, path)) if kind == fs.FileType.Directory else _expand(filesystem, path)
     folders = {path: PurePosixPath(path).relative_to(base).parts for path in sorted(paths, key=_natural)}
     paths = [path for path, parts in folders.items() if not any(re.match(r"\.|~\$|_[^=]*$", part) for part in parts)]
-    if output:
-        paths = [
-            path
-            for path in paths
-            if not Path(path).is_relative_to(output.absolute()) or Path(base).is_relative_to(output.absolute())
-        ]
+    if output and not Path("/", base).is_relative_to(output.absolute()):
+        paths = [path for path in paths if not Path("/", path).is_relative_to(output.absolute())]
     if not paths:
         raise UsageError(f"{shown} does not exist, or holds no files.")
     format = _one_format(shown, paths, format)
-    chosen = [path for path in paths if split_name(path)[1] == format] or paths
-    if others := [path for path in paths if split_name(path)[1] not in (format, None) and chosen is not paths]:
+    is_plain = format in ("txt", "documents")
+
+    def columns(parts: tuple[str, ...]) -> dict[str, str | None]:
+        return _partitions(parts[:-1]) | ({FILE: "/".join(parts)} if is_plain else {})
+
+    return Found(
+        filesystem, format, {path: columns(folders[path]) for path in _of_format(filesystem, shown, paths, format)}
+    )
+
+
+def _of_format(filesystem: fs.FileSystem, shown: str, paths: list[str], format: Format) -> list[str]:
+    wanted = "txt" if format == "documents" else format
+    chosen = [path for path in paths if split_name(path)[1] == wanted] or paths
+    unremarked = (wanted,) if format == "documents" else (wanted, None)  # any file could be a document
+    if others := [path for path in paths if split_name(path)[1] not in unremarked and chosen is not paths]:
         log.warning(
-            "Reading the %s files in %s; leaving out %d of other kinds, such as %s.",
-            format,
-            shown,
-            len(others),
-            others[0],
+            f"Reading the {wanted} files in {shown}; leaving out {len(others)} of other kinds, such as {others[0]}."
         )
-    chosen = [path for path in chosen if not _is_ours(filesystem, path, format)] or chosen
-    return Found(filesystem, format, {path: _partitions(folders[path][:-1]) for path in chosen})
+    return [path for path in chosen if not _is_ours(filesystem, path, format)] or chosen
+
+
+def _listed(filesystem: fs.FileSystem, folder: str) -> list[str]:
+    """A data set that Hugging Face saved lists its own files. Caches lie among them."""
+    folder, paths = folder.rstrip("/"), _walk(filesystem, folder)
+    if f"{folder}/dataset_dict.json" in paths:
+        splits = sorted({PurePosixPath(path).parent.name for path in paths if path.endswith("/state.json")})
+        raise UsageError(f"{folder} holds the splits {', '.join(splits)}. Name the folder of one.")
+    if not {f"{folder}/state.json", f"{folder}/dataset_info.json"} <= set(paths):
+        return paths
+    try:
+        with filesystem.open_input_stream(f"{folder}/state.json") as state:
+            return [f"{folder}/{item['filename']}" for item in json.load(state)["_data_files"]]
+    except (ValueError, KeyError) as error:
+        raise UsageError(f"{folder}/state.json is damaged. Save the data set again.") from error
 
 
 def _walk(filesystem: fs.FileSystem, folder: str) -> list[str]:

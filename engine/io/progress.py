@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 BAR_SECONDS = 0.5
 LOG_SECONDS = 30
+ADVICE_SECONDS = 25  # by then the speed is known well enough
+LONG_SECONDS = 900
 
 
 class Progressing(Protocol):
@@ -32,16 +34,29 @@ class Count:
 
 
 @contextmanager
-def showing(tally: Progressing, total: int | None, unit: str = "rows") -> Iterator[None]:
-    """Follows the `engine` logger's level, so Python callers see nothing unless they ask."""
+def showing(
+    tally: Progressing, total: int | None, unit: str = "rows", advice: Callable[[], str] | None = None
+) -> Iterator[None]:
+    """Follows the `engine` logger's level, so Python callers see nothing unless they ask. A long run gets `advice`."""
     if not log.isEnabledFor(logging.INFO):
         yield
         return
     started, finished = time.monotonic(), Event()
 
-    def describe() -> str:
+    def pace() -> tuple[float, float]:
         done = tally.progress()
-        rate = max(done - tally.resumed, 0) / (time.monotonic() - started)
+        return done, max(done - tally.resumed, 0) / (time.monotonic() - started)
+
+    def advise() -> None:
+        while advice and total and not finished.wait(ADVICE_SECONDS):
+            done, rate = pace()
+            if rate and (left := (total - done) / rate) > LONG_SECONDS:
+                log.info("This run will take about %s. %s", duration(left), advice())
+            if rate:
+                return
+
+    def describe() -> str:
+        done, rate = pace()
         left = f", {timedelta(seconds=round((total - done) / rate))} left" if total and rate else ""
         return f"{done:,.0f}{f' of {total:,}' if total else ''} {unit}, {rate:,.1f} a second{left}"
 
@@ -61,7 +76,16 @@ def showing(tally: Progressing, total: int | None, unit: str = "rows") -> Iterat
             bar = stack.enter_context(display).add_task("", total=total)
             update = lambda: display.update(bar, completed=tally.progress(), description=describe())  # noqa: E731
             thread = Thread(target=repeat, args=(update, BAR_SECONDS), daemon=True)
-        thread.start()
-        stack.callback(thread.join)
+        for running in (thread, Thread(target=advise, daemon=True)):
+            running.start()
+            stack.callback(running.join)
         stack.callback(finished.set)
         yield
+
+
+def duration(seconds: float) -> str:
+    """As rough as an estimate deserves."""
+    size, unit = next(
+        (pair for pair in ((86400, "days"), (3600, "hours"), (60, "minutes")) if seconds >= 2 * pair[0]), (1, "seconds")
+    )
+    return f"{max(round(seconds / size), 2):,} {unit}"

@@ -39,24 +39,25 @@ def write_beside(output: Path, schema: pa.Schema) -> None:
     """CSV and JSON Lines have no metadata. Records that name fitted rows matter enough to get a hidden file."""
     ours = {key.decode(): json.loads(value) for key, value in schema.metadata.items() if key.startswith(_key(""))}
     if any(record.get("fitted_on") for record in ours.values()):
-        with replacing(_beside(output)) as partial:
+        with replacing(record_path(output)) as partial:
             partial.write_text(json.dumps(ours), encoding="utf-8")
     else:
-        remove(_beside(output))
+        remove(record_path(output))
 
 
 def read_beside(path: Path) -> dict[bytes, bytes]:
-    if not _beside(path).is_file():
+    if not record_path(path).is_file():
         return {}
     try:
         return {
-            key.encode(): json.dumps(value).encode() for key, value in json.loads(_beside(path).read_bytes()).items()
+            key.encode(): json.dumps(value).encode()
+            for key, value in json.loads(record_path(path).read_bytes()).items()
         }
     except ValueError as error:
-        raise UsageError(f"{_beside(path)} is damaged ({error}). Delete it, or classify again.") from error
+        raise UsageError(f"{record_path(path)} is damaged ({error}). Delete it, or classify again.") from error
 
 
-def _beside(path: Path) -> Path:
+def record_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.record.json")
 
 

@@ -18,9 +18,14 @@ def as_table(rows: Any, text_column: str) -> pa.Table:
                 isinstance(value, str | bytes | Mapping) or not isinstance(value, Sized) for value in columns.values()
             )
             return pa.Table.from_pylist([columns]) if is_row else pa.table(columns)
+        if hasattr(rows, "iloc") and not hasattr(rows, "columns"):  # as a frame, a Series keeps its index
+            is_rows = any(isinstance(value, Mapping) for value in rows.dropna().iloc[:1])
+            rows = type(rows.to_frame())(rows.tolist(), rows.index) if is_rows else rows.to_frame(text_column)
+        if hasattr(rows, "with_format"):  # a Hugging Face data set, whose own table ignores a filter or a shuffle
+            return rows.with_format("arrow")[:]
         if hasattr(rows, "columns") or hasattr(rows, "schema"):
             return pa.table(rows)
-        if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "iloc"):
+        if hasattr(rows, "__arrow_c_stream__"):
             return pa.table({text_column: pa.chunked_array(rows)})
         if not hasattr(rows, "__array__"):
             rows = [rows] if isinstance(rows, str) else [dict(row) if isinstance(row, Mapping) else row for row in rows]

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from engine.io import writing_folder
 from engine.model.calibration import Sample, shipped_sample
@@ -11,7 +11,7 @@ from engine.model.embedder import embedder_for
 from engine.model.entailment import output_names
 from engine.model.resolving import resolve, to_int8, with_model
 from engine.runtime import cpu_count
-from engine.settings import ExportOptions, Settings
+from engine.settings import ExportKeywords, ExportOptions, Settings
 from engine.task import GivenTask, Task, find_task, task_path, write_task
 from engine.text import open_corpus
 from export.errors import UsageError
@@ -23,9 +23,11 @@ CALIBRATION_ROWS = 600
 MIN_CALIBRATION_TEXTS = 20
 
 
-def export_model(model: str | Path | None, output: str | Path, task: GivenTask = None, **options: Any) -> ModelFolder:
+def export_model(
+    model: str | Path | None, output: str | Path, task: GivenTask = None, **options: Unpack[ExportKeywords]
+) -> ModelFolder:
     """Write `model` to the folder `output`. `options` are those of `engine export`, such as precision="int8"."""
-    chosen, output = ExportOptions.parse(options | {"model": model}), Path(output).expanduser().absolute()
+    chosen, output = ExportOptions.parse({**options, "model": model}), Path(output).expanduser().absolute()
     source, task = task_path(task, chosen.settings.model, None), find_task(task, chosen.settings.model, None)
     settings = with_model(chosen.settings, task)
     if chosen.calibrate and settings.precision != "int8":

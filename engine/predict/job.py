@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.io import Journal
@@ -78,6 +79,13 @@ class Job:
                 "contradiction_label": None if scorer.contradiction is None else names.get(scorer.contradiction),
             },
         } | ({"agreement": certificate.summary} if certificate else {})
+
+    def portable_settings(self) -> Settings:
+        """For a process in another folder, whose cache may hold another commit of the model."""
+        settings = replace(self.settings, cache=self.settings.cache and self.settings.cache.absolute())
+        if (folder := Path(settings.model or "")).is_dir():
+            return replace(settings, model=str(folder.absolute()))
+        return replace(settings, revision=self.manifest.revision)
 
     @cached_property
     def stages(self) -> "Stages":

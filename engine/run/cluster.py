@@ -19,6 +19,7 @@ from engine.run.chunks import Chunk, in_row
 from engine.run.part import result_bytes
 from engine.run.ray_session import ray_session
 from engine.run.run import Run
+from engine.run.selection import Selection
 from engine.runtime import Meter
 from engine.settings import FileOptions, Settings
 from engine.task import SlowPatternError, Task
@@ -46,11 +47,11 @@ PART_ROWS = 1_000_000
 PARTS = "part-[0-9][0-9][0-9][0-9][0-9][0-9].parquet"
 
 
-def classify_on_ray(jobs: list[Job], source: Source, output: Path, options: FileOptions) -> dict[str, Any]:
+def classify_on_ray(jobs: list[Job], selection: Selection, output: Path, options: FileOptions) -> dict[str, Any]:
     with claim(output := output.resolve()) as work:
-        _check_output(output, source, options)
+        _check_output(output, selection.source, options)
         with ray_session(options.ray or "local") as ray, SavedJournal(work) as journal:
-            run = Run(jobs, source, journal)
+            run = Run(jobs, selection.source, journal, selection.hidden)
             with replacing(output, work / "parts") as parts, closing(run.batches(_computed(ray, run))) as batches:
                 _write_parts(run.schema, batches, parts)
     return run.summary()
@@ -111,7 +112,7 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
     if not work:
         return wave
     changes, actors, resources = _actors(ray, run.parts[0].job)
-    parts = [(part.job.task, replace(_portable(part.job), **changes), part.certificate) for part in run.parts]
+    parts = [(part.job.task, replace(part.job.portable_settings(), **changes), part.certificate) for part in run.parts]
     answers = ray.data.from_arrow(work).map_batches(
         Worker,
         fn_constructor_args=(parts, [part.predictor.identity for part in run.parts]),
@@ -129,14 +130,6 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
             part.tally.work.add(Meter(pairs=pairs, cached=cached, tokens=tokens))
             run.count.under_way[chunk.start] = len(chunk)
     return wave
-
-
-def _portable(job: Job) -> Settings:
-    """The job's settings for a process in another folder, whose cache may hold another commit of the model."""
-    settings = replace(job.settings, cache=job.settings.cache and job.settings.cache.absolute())
-    if (folder := Path(settings.model or "")).is_dir():
-        return replace(settings, model=str(folder.absolute()))
-    return replace(settings, revision=job.manifest.revision)
 
 
 def _actors(ray: Any, job: Job) -> tuple[dict[str, Any], int, dict[str, int]]:

@@ -1,7 +1,7 @@
 """One pass of some jobs over a source. `classify`, `stream` and `classify_file` are all this."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing
 from functools import partial
@@ -13,6 +13,7 @@ import pyarrow as pa
 from engine.io import Journal, Source, showing, with_records
 from engine.model import ScoreCache
 from engine.predict import Job
+from engine.run.advice import quicker_option
 from engine.run.chunks import Chunk, cut, in_row
 from engine.run.columns import result_schema
 from engine.run.part import JobPart, result_bytes
@@ -28,13 +29,15 @@ log = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, jobs: Sequence[Job], source: Source, journal: Journal) -> None:
+    def __init__(self, jobs: Sequence[Job], source: Source, journal: Journal, hidden: Container[str] = ()) -> None:
+        """The `hidden` columns, of the input or new, are left out of the result."""
         self.source, self.journal, self.count, self._abandoned = source, journal, RowCount(), Event()
         self._memory = ScoreCache()
         self.parts = [JobPart(*own, journal, self._memory) for own in zip(jobs, corpora(jobs, source), strict=True)]
         records = {part.columns.names[0]: part.stored_record() for part in self.parts}
-        columns = [column for part in self.parts for column in part.columns]
-        self.schema = pa.schema([*source.schema, *columns], with_records(source.schema, records))
+        columns = [*source.schema, *(column for part in self.parts for column in part.columns)]
+        self._shown = [index for index, column in enumerate(columns) if column.name not in hidden]
+        self.schema = pa.schema([columns[index] for index in self._shown], with_records(source.schema, records))
 
     def chunks(self) -> Iterator[Chunk]:
         return cut(self.source.batches(), [part.renderer for part in self.parts], [part.budget for part in self.parts])
@@ -42,17 +45,17 @@ class Run:
     def batches(self, chunks: Iterable[Chunk] | None = None) -> Generator[pa.RecordBatch, None, None]:
         """The input's rows with their results, in order. Close it if it is not read to the end."""
         finished = in_order(chunks or self.chunks(), self._results, self._abandoned)
-        with closing(self._memory), showing(self.count, self.source.rows), closing(finished):
+        with closing(self._memory), showing(self.count, self.source.rows, advice=self._advice), closing(finished):
             for chunk, (results, resumed) in finished:
-                for part, (columns, meter) in zip(self.parts, results, strict=True):
-                    part.tally.add(columns, meter)
+                for part, texts, (columns, meter) in zip(self.parts, chunk.texts, results, strict=True):
+                    part.tally.add(columns, texts, meter)
                 self.count.under_way.pop(chunk.start, None)
                 self.count.done += len(chunk)
                 self.count.resumed += len(chunk) * resumed
                 new = [columns for columns, _ in results]
                 for batch in chunk.batches:
-                    added = (column for columns in new for column in columns[: len(batch)].columns)
-                    yield pa.RecordBatch.from_arrays([*batch.columns, *added], schema=self.schema)
+                    arrays = [*batch.columns, *(column for columns in new for column in columns[: len(batch)].columns)]
+                    yield pa.RecordBatch.from_arrays([arrays[index] for index in self._shown], schema=self.schema)
                     new = [columns[len(batch) :] for columns in new]
         self._warn_of_unknown_tokens()
 
@@ -68,6 +71,9 @@ class Run:
             return summary | tasks.popitem()[1]
         work = {key: sum(task[key] for task in tasks.values()) for key in ("pairs_scored", "pairs_cached", "tokens")}
         return summary | work | {"tasks": tasks}
+
+    def _advice(self) -> str:
+        return quicker_option(self.parts[0].job, self.source.rows)
 
     def _warn_of_unknown_tokens(self) -> None:
         counts = {part.job.manifest.source: part.tally.statuses["unknown_tokens"] for part in self.parts}

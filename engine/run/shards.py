@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from engine.io import Source
 from engine.predict import Job
-from engine.settings import ReadOptions
+from engine.settings import FileOptions
 from export.atomic import remove
 from export.errors import UsageError
 from export.identity import digest
@@ -85,13 +85,14 @@ class Shard:
         return replace(source, rows=len(range(self.index, source.rows, self.count)), batches=batches)
 
 
-def job_identity(jobs: list[Job], source: Source, options: ReadOptions) -> bytes:
+def job_identity(jobs: list[Job], source: Source, options: FileOptions) -> bytes:
     """What the shards of one job have in common. Each certifies its own rows, so a certificate is no part of it."""
     parts = [
         (job.exact.identity.hex(), job.settings.agreement, job.settings.prefix, job.settings.text_column)
         for job in jobs
     ]
-    return digest(parts, source.checksum(), options.keywords()).hex().encode()
+    selection = options.limit, options.keep, options.scores
+    return digest(parts, source.checksum(), options.reading.keywords(), selection).hex().encode()
 
 
 def _job_of(part: Path) -> bytes | None:

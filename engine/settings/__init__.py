@@ -23,5 +23,20 @@ from engine.settings.groups import (
     TaskOptions,
     overwriting,
 )
-from engine.settings.options import Options, group, option
+from engine.settings.keywords import (
+    BenchKeywords,
+    EstimatorKeywords,
+    EvaluateKeywords,
+    ExportKeywords,
+    FileKeywords,
+    LabelKeywords,
+    Place,
+    ReadKeywords,
+    RunningKeywords,
+    ScoringKeywords,
+    SettingsKeywords,
+    Several,
+    TuneKeywords,
+)
+from engine.settings.options import Options, group, option, refuse_unknown
 from engine.settings.plugins import COMMANDS, RUNTIMES, load_plugins

@@ -15,9 +15,18 @@ class FileOptions(Options):
     reading: ReadOptions = group(ReadOptions)
     overwrite: bool = overwriting()
     summary: Path | None = option(None, "Write the run's record as JSON.", "FILE")
+    baseline: Path | None = option(None, "An earlier run's summary. Warn if shares or confidence have moved.", "FILE")
+    limit: int | None = option(None, "Only the first N rows. Without -o, show them and write nothing.", "N")
+    keep: str | None = option(None, "Only these columns of the input. Default: all.", "A,B")
+    scores: bool = option(True, "Write each label's score.")
     escape_formulas: bool = option(True, "In CSV, put ' before text that a spreadsheet would run as a formula.")
     shard: str | None = option(None, "Do only share I of N, counting from 0, into OUTPUT/part-I-of-N.parquet.", "I/N")
     ray: str | None = option(None, "Run on Ray, and write a folder of Parquet parts.", "local|ADDRESS")
+
+    def check(self) -> None:
+        self.at_least(1, "limit")
+        if self.shard and self.ray:
+            raise UsageError("--shard and --ray both split the input. Give one of them.")
 
 
 @dataclass(frozen=True, kw_only=True)

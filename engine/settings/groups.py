@@ -13,7 +13,7 @@ DEFAULT_TEMPLATE = "This text is about {}."
 
 Layout = Literal["pair", "shared"]
 Metric = Literal["macro_f1", "binary_macro_f1", "balanced_accuracy"]
-Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "txt", "xlsx"]
+Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "txt", "documents", "xlsx", "dta", "sav"]
 
 # The settings that do not apply to a command that needs every score, and to one that sets its own precision.
 PREDICTING = ("agreement", "plan", "prefix")
@@ -73,7 +73,8 @@ class Settings(Options):
 class ReadOptions(Options):
     """How an input is read."""
 
-    format: Format | None = option(None, "The input's format, if its name does not say.")
+    format: Format | None = option(None, "The input's format, if its name does not say. documents: one row a file.")
+    header: bool = option(True, "Whether a table's first row names its columns. If not, they are column_1 and so on.")
     encoding: str = option("utf-8", "Of CSV, TSV, JSON Lines and plain text, such as cp1252 or utf-16.")
     quotes: bool = option(True, 'Whether " encloses a cell in CSV and TSV.')
     sheet: str | None = option(None, "Of a workbook. Default: the one that has the text column.", "NAME")

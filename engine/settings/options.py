@@ -1,6 +1,6 @@
 """How options are declared. A field is both a keyword in Python and a flag on the command line."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
 from functools import reduce
@@ -17,6 +17,13 @@ def option(default: Any, help: str, metavar: str | None = None) -> Any:
 def group(kind: "type[Options]", *without: str) -> Any:
     """Other options as one field. Those named in `without` do not apply, and keep their defaults."""
     return field(default_factory=kind, metadata={"without": without})
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise UsageError(f"There is no option {name!r}; did you mean {nearest!r}?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +67,8 @@ class Options:
     def parse(cls, keywords: Mapping[str, Any]) -> Self:
         """From flat keywords, as a caller gives them."""
         flags, values = cls.flags(), dict[str, Any]()
+        refuse_unknown(keywords, flags)
         for name, value in keywords.items():
-            if name not in flags:
-                nearest = get_close_matches(name, flags, n=1, cutoff=0)[0]
-                raise UsageError(f"There is no option {name!r}; did you mean {nearest!r}?")
             outer, *inner = flags[name][0]
             values[outer] = values.get(outer, {}) | {name: value} if inner else value
         for item in fields(cls):

@@ -1,5 +1,6 @@
 """The keys of a task file, read from YAML or from a codebook and checked."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,6 +15,8 @@ from ruamel.yaml.error import YAMLError
 from engine.io import open_input, split_name
 from engine.settings import ReadOptions
 from export.errors import UsageError
+
+ALTERNATIVES = re.compile(r"[\n|]|(?<=[.!?])\s*;")  # between wordings in one cell of a codebook
 
 _Strings = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
@@ -129,14 +132,17 @@ def _codebook(path: Path) -> dict[str, Any]:
     columns = {name.strip().casefold(): name for name in source.schema.names}
     if not {"label", "hypothesis"} <= set(columns):
         raise UsageError(f"The codebook {path} needs the columns label and hypothesis; it has {', '.join(columns)}.")
-    keys = [key for key in ("label", "hypothesis", "threshold", "group") if key in columns]
-    entries = [
+    keys = [key for key in ("label", "hypothesis", "alternatives", "threshold", "group") if key in columns]
+    entries: list[dict[str, Any]] = [
         {key: "" if row[columns[key]] is None else str(row[columns[key]]).strip() for key in keys} for row in rows
     ]
     entries = [entry for entry in entries if any(entry.values())]
     refuse_repeats(entry["label"] for entry in entries)
     if blank := [entry["label"] for entry in entries if not entry["hypothesis"]]:
         raise UsageError(f"{path}: the label {blank[0]!r} has a blank hypothesis.")
+    for entry in entries:
+        entry["threshold"] = entry.get("threshold", "").replace(",", ".")
+        entry["alternatives"] = list(filter(None, map(str.strip, ALTERNATIVES.split(entry.get("alternatives", "")))))
     return {"labels": {entry.pop("label"): entry for entry in entries}}
 
 

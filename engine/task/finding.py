@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from engine.io import split_name
@@ -16,14 +16,16 @@ log = logging.getLogger(__name__)
 NO_TASK = "There is no task. Give --labels a,b,c or --task FILE, or put a task.yaml beside the input."
 
 
-GivenTask = Task | TaskOptions | str | Path | None
-"""A task, the flags that name one, a task file, or None to look for one."""
+GivenTask = Task | TaskOptions | str | Path | Iterable[str] | None
+"""A task, the flags that name one, a task file, labels as `Task.from_labels` takes them, or None to look for one."""
 
 
 def find_task(given: GivenTask, model: str | None, input: object) -> Task | None:
     """The task that is given or named, else the one saved with the model, else the one beside the input."""
     if isinstance(given, Task):
         return given
+    if not isinstance(given, TaskOptions | str | Path | None):
+        return Task.from_labels(given)
     options = task_flags(given)
     if options.task and options.labels is not None:
         raise UsageError("--task and --labels both name a task. Give one of them.")
@@ -51,7 +53,7 @@ def task_flags(given: GivenTask) -> TaskOptions:
 def task_path(given: GivenTask, model: str | None, input: object) -> Path | None:
     """The file that `find_task` reads."""
     options = task_flags(given)
-    if isinstance(given, Task) or options.task or options.labels is not None:
+    if not isinstance(given, TaskOptions | None) or options.task or options.labels is not None:
         return options.task
     folders = [*([Path(model)] if model else []), *([Path(input).parent] if isinstance(input, str | Path) else [])]
     return next((folder / TASK for folder in folders if (folder / TASK).is_file()), None)

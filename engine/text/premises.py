@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from engine.io import find_column, find_text_column, strings
+from engine.io import find_column, find_text_column, outer_column, strings
 from export.errors import UsageError
 
 MAX_CHARACTERS = 2_000_000
@@ -58,7 +58,7 @@ class Renderer:
                 self._parts.append((Part.TEMPLATE, literal))
             if slot is not None:
                 self._parts.append((Part.TEXT if text in (None, columns[slot]) else Part.CONTEXT, columns[slot]))
-        self.columns = list(dict.fromkeys(columns.values()))
+        self.columns = list(dict.fromkeys(outer_column(schema, name) for name in columns.values()))
         self.text_columns = [name for part, name in self._parts if part is Part.TEXT]
 
     def render(self, batch: pa.RecordBatch | pa.Table) -> list[Premise | str]:

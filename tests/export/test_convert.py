@@ -75,6 +75,17 @@ def test_a_folder_in_optimums_form_runs_as_it_is(checkpoint, tmp_path, family):
     before = sorted(folder.iterdir())
     np.testing.assert_allclose(ours(folder), theirs(checkpoint(family)), atol=1e-5)
     assert sorted(folder.iterdir()) == before
+    (folder / "onnx").mkdir()
+    for file in folder.glob("model.onnx*"):
+        shutil.copyfile(file, folder / "onnx" / file.name)
+    (folder / "model.onnx").rename(folder / "model_quantized.onnx")
+    with pytest.raises(UsageError, match=r"several graphs: model_quantized.onnx, onnx/model.onnx"):
+        ours(folder)
+    for kept, removed in (("a", "model_quantized.onnx"), ("b", "onnx/model.onnx")):
+        (shutil.copytree(folder, tmp_path / kept) / removed).unlink()
+        export_model(tmp_path / kept, tmp_path / f"{kept}-exported")
+        for name in (kept, f"{kept}-exported"):
+            np.testing.assert_allclose(ours(tmp_path / name), theirs(checkpoint(family)), atol=1e-5)
 
 
 @pytest.mark.parametrize("family", ["deberta-v3", "electra"])

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from engine.analysis import LABEL, Counts, Labelled, names_in, overall, read_labelled, read_table, render
+from engine.analysis import LABEL, Counts, Labelled, labels_in, overall, read_labelled, read_table, render
 from engine.io import find_column, strings
 from engine.model import CONTRADICTION, ENTAILMENT, find_outputs
 from engine.settings import Settings
@@ -35,7 +35,7 @@ def read_pairs(data: Any, options: TrainOptions) -> tuple[Labelled, list[str], s
     column = settings.text_column or "premise"
     table, _ = read_table(data, known.reading, None, column)
     hypotheses = find_column(table.schema, "hypothesis")
-    spellings = names_in(table, [known.label_column or LABEL], multi_label=False)
+    spellings = labels_in(table, [known.label_column or LABEL], False)[0]
     meanings = [_meaning(name) for name in spellings]
     classes = TWO if options.merge or "not_entailment" in meanings or "neutral" not in meanings else THREE
     if not {"entailment"} < set(meanings) - {None}:

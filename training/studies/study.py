@@ -6,7 +6,7 @@ import shutil
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from export.errors import UsageError
 from export.identity import digest
 from export.store import entry_path
 from training.learning import corpus_digest, deciding_options, former_options, splits_as_before
-from training.settings import StudyOptions
+from training.settings import StudyKeywords, StudyOptions
 from training.studies.grid import Cell, cells, learns_from_a_corpus
 from training.studies.report import study_report
 from training.studies.search import search
@@ -35,7 +35,7 @@ TEST_SHARE = 0.3
 GRID_OPTIONS = ("methods", "model", "models", "sizes", "seeds", "seed", "test")
 
 
-def study(labelled: Any, output: str | Path, task: GivenTask = None, **options: Any) -> pa.Table:
+def study(labelled: Any, output: str | Path, task: GivenTask = None, **options: Unpack[StudyKeywords]) -> pa.Table:
     """Writes the runs and a report into the folder `output`, and returns the runs. `options` are `engine study`'s."""
     chosen, output = StudyOptions.parse(options), Path(output).expanduser().absolute()
     learning = chosen.learning

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from engine.analysis.known.coding import LABEL, holds_lists, names_in, read_truth
+from engine.analysis.known.annotations import LABEL, usual_label_column
+from engine.analysis.known.coding import labels_in, read_truth
 from engine.analysis.known.labelled import Labelled, render
 from engine.analysis.known.seen import text_hash
-from engine.io import Source, compact, find_column, named, take
+from engine.io import Source, compact, find_column, read_column, take
 from engine.settings import LabelOptions, ReadOptions, Settings, TaskOptions
 from engine.task import GivenTask, Task, task_flags
 from engine.text import Premise, open_rows
@@ -49,14 +50,13 @@ def whole_table(source: Source) -> pa.Table:
 
 def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions) -> Task:
     """For a run without a task: the labels are those that the columns use."""
-    names = [column or LABEL for column in columns]
-    if not named(table.schema, names[0]):
+    names = [column or usual_label_column(table.schema) or "" for column in columns]
+    if not names[0]:
         raise UsageError(
-            f"There is no task, and no column {names[0]!r} to take its labels from. "
+            f"There is no task, and no column {LABEL!r} to take its labels from. "
             "Give --task FILE, --labels a,b,c or --label-column."
         )
-    multi_label = bool(flags.multi_label) or any(holds_lists(table, name) for name in names)
-    labels = names_in(table, names, multi_label)
+    labels, multi_label = labels_in(table, names, bool(flags.multi_label))
     log.info("There is no task, so the labels are the %d in the column %r.", len(labels), names[0])
     return Task.from_labels(labels, *filter(None, [flags.template]), multi_label=multi_label)
 
@@ -83,7 +83,7 @@ def read_labelled(table: pa.Table, task: Task, options: LabelOptions, premises: 
 
 
 def _documents(table: pa.Table, column: str | None, premises: list[Premise]) -> np.ndarray:
-    given = table[find_column(table.schema, column)].to_pylist() if column else [None] * len(premises)
+    given = read_column(table, find_column(table.schema, column))[1].to_pylist() if column else [None] * len(premises)
     numbers: dict[object, int] = {}
     keys = (text_hash(premise) if key in (None, "") else str(key) for key, premise in zip(given, premises, strict=True))
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from engine.model import (
 )
 from engine.predict import apply_rules, decide, embed_texts
 from engine.runtime import Meter
-from engine.settings import DEFAULT_MODEL, Settings, TuneOptions
+from engine.settings import DEFAULT_MODEL, Settings, TuneKeywords, TuneOptions
 from engine.task import GivenTask, Task, blend_path, required_task, save_task, task_path
 from engine.text import Premise, Premises, open_corpus
 from export.errors import UsageError
@@ -43,7 +43,12 @@ EXCERPT = 160  # characters
 
 
 def tune(
-    labelled: Any, output: str | Path, task: GivenTask = None, *, unlabelled: Any = None, **options: Any
+    labelled: Any,
+    output: str | Path,
+    task: GivenTask = None,
+    *,
+    unlabelled: Any = None,
+    **options: Unpack[TuneKeywords],
 ) -> dict[str, Any]:
     """Writes the tuned task to `output`, and returns a report. `options` are those of `engine tune`.
 

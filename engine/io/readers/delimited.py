@@ -4,14 +4,23 @@ Python's own parser reads them, because Arrow's swallows the rows after an unclo
 """
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from engine.io.readers.header import TOP_ROWS, filled, find_header, first_row, name_columns
-from engine.io.source import MAX_CELL_CHARACTERS, NUMBERS, File, Source, blocks
+from engine.io.readers.header import (
+    TOP_ROWS,
+    are_numbers,
+    filled,
+    find_header,
+    first_row,
+    name_columns,
+    question_mark,
+    survey_headers,
+)
+from engine.io.source import BARE_NA, MAX_CELL_CHARACTERS, NUMBERS, File, Source, blocks
 from export.errors import UsageError
 
 DELIMITERS = ",;\t|"
@@ -23,26 +32,34 @@ SURVEYED_CHARACTERS = 4_000_000  # of a line that may be the header
 def read_delimited(file: File) -> Source:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     delimiter, skipped, header = _find_table(file)
+    below = list(islice(_rows(file, delimiter, skipped, len(header)), SURVEYED_ROWS))
+    survey = survey_headers(header, below, file)
+
+    def body(edit: Callable[[str], str] | None = None) -> Iterator[list[str]]:
+        return islice(_rows(file, delimiter, skipped, len(header), edit), len(survey), None)
+
     unnamed = {index for index, name in enumerate(header) if not name.strip()}
-    used, rows = set[int](), 0
+    used, with_na, rows = set[int](), set[int](), 0
     # A first pass finds a broken line before any work is spent, and where the spreadsheet's blank tail begins.
-    for count, row in enumerate(_rows(file, delimiter, skipped, len(header)), 1):
+    # The parser does not tell which cells had quotes, so a quoted NA is hidden from it.
+    for count, row in enumerate(body(lambda line: line.replace('"NA"', '"na"')), 1):
         if any(row) or row == [""]:
             rows = count
         if row and unnamed:
             used.update(index for index in unnamed if row[index])
+        if "NA" in row:
+            with_na.update(index for index, cell in enumerate(row) if cell == "NA")
     names = name_columns(header, used, skipped, file)
-    start = [row for row in islice(_rows(file, delimiter, skipped, len(header)), SURVEYED_ROWS) if row]
-    numeric = [
-        index for index in names if (cells := "".join(row[index] for row in start)) and not any(map(str.isalpha, cells))
-    ]
-    schema = pa.schema(
-        [pa.field(name, pa.string(), metadata=NUMBERS if index in numeric else None) for index, name in names.items()]
-    )
+
+    def column(index: int) -> pa.Field:
+        marks = question_mark(survey, index) | (BARE_NA if index in with_na else {})
+        marks |= NUMBERS if are_numbers(row[index] for row in below[len(survey) :] if row) else {}
+        return pa.field(names[index], pa.string(), metadata=marks or None)
+
+    schema = pa.schema(map(column, names))
 
     def batches() -> Iterator[pa.RecordBatch]:
-        cells = (row or [""] for row in islice(_rows(file, delimiter, skipped, len(header)), rows))
-        for block in blocks(cells, lambda row: sum(map(len, row))):
+        for block in blocks((row or [""] for row in islice(body(), rows)), lambda row: sum(map(len, row))):
             columns = list(zip(*block, strict=True))
             yield pa.record_batch([columns[index] for index in names], schema)
 
@@ -50,10 +67,16 @@ def read_delimited(file: File) -> Source:
 
 
 def _find_table(file: File) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of rows above the header, and the header."""
+    """The delimiter, the number of rows above the header (-1 if there is none), and the header."""
     with file.text(newline="") as lines:
         start = [line[:SURVEYED_CHARACTERS] for line in islice(lines, TOP_ROWS)]
     tops = {delimiter: list(_reader(file, start, delimiter)) for delimiter in DELIMITERS}
+    if not file.options.header:
+        # The last row may be cut off inside a quoted cell.
+        widths = {key: {len(row) for row in top[: max(len(top) - 1, 2)] if row} or {1} for key, top in tops.items()}
+        delimiter = max(widths, key=lambda key: (min(widths[key]) > 1, len(widths[key]) == 1, min(widths[key])))
+        width = min(widths[delimiter])
+        return delimiter if width > 1 else NO_DELIMITER, -1, [""] * width
     found = {
         delimiter: index for delimiter, top in tops.items() if (index := find_header(top, file.expected)) is not None
     }
@@ -71,13 +94,15 @@ def _reader(file: File, lines: Iterable[str], delimiter: str, strict: bool = Fal
     )
 
 
-def _rows(file: File, delimiter: str, skipped: int, width: int) -> Iterator[list[str]]:
+def _rows(
+    file: File, delimiter: str, skipped: int, width: int, edit: Callable[[str], str] | None = None
+) -> Iterator[list[str]]:
     """The rows below the header. A blank line is a row, [], only in a table of one column."""
     with file.text(newline="") as lines:
         top = _reader(file, lines, delimiter)
         for _ in islice(top, skipped + 1):
             pass
-        reader, line = _reader(file, lines, delimiter, strict=True), top.line_num + 1
+        reader, line = _reader(file, map(edit, lines) if edit else lines, delimiter, strict=True), top.line_num + 1
         try:
             for row in reader:
                 if len(row) == width or (width == 1 and not row):

@@ -118,7 +118,7 @@ def test_a_file_that_quotes_nothing(saved):
         ("a.csv.gz", gzip.compress(CSV.encode() * 99, mtime=0)[:-20], "Cannot read"),
         ("a.jsonl", JSONL + '{"text": "cut', "line 4"),
         ("a.jsonl", JSONL + '{"text": 4}', "line 4.*one type"),
-        ("a.json", '[{"text": "a"}]', "line 1.*one object a line"),
+        ("a.json", '["a"]', "line 1.*one object a line"),
         ("a.parquet", CSV, "Cannot read .* as parquet"),
         ("a.xlsx", CSV, "not a readable workbook"),
         ("a.dat", CSV, "--format"),
@@ -218,35 +218,20 @@ def test_one_huge_row_group_is_read_in_bounded_memory(tmp_path):
         assert max(pa.total_allocated_bytes() - before for _ in source.batches()) < texts.nbytes / 4
 
 
-def test_an_object_store(dataset, monkeypatch):
-    from moto.server import ThreadedMotoServer
-
-    for name, value in {
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_ACCESS_KEY_ID": "a",
-        "AWS_SECRET_ACCESS_KEY": "b",
-    }.items():
-        monkeypatch.setenv(name, value)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        query = f"?region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}"
-        store, _ = pa.fs.FileSystem.from_uri(f"s3://bucket{query}&allow_bucket_creation=true")
-        store.create_dir("bucket")
-        pa.fs.copy_files(str(dataset), "bucket/set", destination_filesystem=store)
-        with store.open_output_stream("bucket/a.csv.gz") as file:
-            file.write(CSV.encode())
-        assert (
-            read(f"s3://bucket/set{query}").to_pydict()
-            == read(f"s3://bucket/set/*/*.parquet{query}").to_pydict()
-            == DATASET
-        )
-        assert read(f"s3://bucket/a.csv.gz{query}").to_pydict() == CLEAN
-        with pytest.raises(UsageError, match="does not exist") as refusal:
-            read(f"s3://a:secret@bucket/missing.parquet{query}")
-        assert "secret" not in str(refusal.value)
-    finally:
-        server.stop()
+def test_an_object_store(dataset, bucket):
+    store, query = bucket
+    pa.fs.copy_files(str(dataset), "bucket/set", destination_filesystem=store)
+    with store.open_output_stream("bucket/a.csv.gz") as file:
+        file.write(CSV.encode())
+    assert (
+        read(f"s3://bucket/set{query}").to_pydict()
+        == read(f"s3://bucket/set/*/*.parquet{query}").to_pydict()
+        == DATASET
+    )
+    assert read(f"s3://bucket/a.csv.gz{query}").to_pydict() == CLEAN
+    with pytest.raises(UsageError, match="does not exist") as refusal:
+        read(f"s3://a:secret@bucket/missing.parquet{query}")
+    assert "secret" not in str(refusal.value)
 
 
 def write_rows(path, word, rows=10_000):

@@ -1,0 +1,1 @@
+"""One module for each kind of output. A writer takes a `Table` and a stream."""

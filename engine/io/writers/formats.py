@@ -1,0 +1,33 @@
+"""The formats that a result can be written in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from engine.io.source import Source
+from engine.io.writers.comma_separated import write_csv
+from engine.io.writers.excel import check_xlsx, write_xlsx
+from engine.io.writers.json_lines import write_jsonl
+from engine.io.writers.parquet import write_parquet
+from engine.io.writers.stata import check_dta, write_dta
+from engine.io.writers.table import Table
+from engine.settings import Format
+
+
+@dataclass(frozen=True)
+class Writer:
+    write: Callable[[Table, pa.NativeFile], dict[str, Any]]  # returns what it adds to the summary
+    compressible: bool = False
+    # Given the input's columns and the number of new ones, it refuses a result that the format cannot hold.
+    check: Callable[[Source, int], None] = lambda source, new_columns: None
+
+
+WRITERS: dict[Format | None, Writer] = {
+    "parquet": Writer(write_parquet),
+    "csv": Writer(write_csv, compressible=True),
+    "jsonl": Writer(write_jsonl, compressible=True),
+    "xlsx": Writer(write_xlsx, check=check_xlsx),
+    "dta": Writer(write_dta, check=check_dta),
+}
