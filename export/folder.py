@@ -224,7 +224,10 @@ def _graphs(path: Path) -> list[Path]:
 
 
 def _model_files(path: Path, graph: Path) -> list[Path]:
-    return sorted([*graph.parent.glob(f"{graph.name}*"), path / TOKENIZER])
+    weights = (
+        () if graph == path / GRAPH else graph.parent.glob("*.onnx?data")
+    )  # a renamed graph still reads the old name
+    return sorted({*graph.parent.glob(f"{graph.name}*"), *weights, path / TOKENIZER})
 
 
 def _fingerprint(files: list[Path]) -> str:
