@@ -18,6 +18,7 @@ import pyarrow as pa
 from benchmarks.accuracy_sets import EARLY_ROWS, LAST_ROWS, Split, labelled, read_set, read_task, split, split_set
 from benchmarks.harness import arguments, report
 from engine import Label, Task
+from engine.analysis.known.labelled import Labelled
 from engine.analysis.metrics import Counts, aim, overall
 from engine.analysis.tuning.blend_fitter import BlendFitter, Scored, blended_logits
 from engine.analysis.tuning.corpus_sample import sample_sizes
@@ -67,7 +68,7 @@ class Trial:
             models.embed(data.corpus[:embedded]),
             models.scored(data.task, data.corpus[:scored]),
         )
-        self._early = models.scored(data.task, data.early.premises)
+        self.early = models.scored(data.task, data.early.premises)
 
     @cached_property
     def _last(self) -> Scored:
@@ -77,18 +78,21 @@ class Trial:
         return BlendFitter(self.task, self._models.embedder, self._corpus, sample or self._sample, {}, recipe)
 
     def tuned(self, rows: int, seed: int, blend: bool = True) -> Task:
+        return self.tuned_on(self.data.labelled(rows, seed), seed, blend)
+
+    def tuned_on(self, known: Labelled, seed: int, blend: bool = True) -> Task:
         """The wordings stay as written, since trying others would need more pairs."""
-        known = self.data.labelled(rows, seed)
         tuner = Tuner(self.task, known, self._models.scorer, aim(self.task, None), Meter(), reword=False)
         if blend:
             tuner.add_blend(
-                self.fitter(Recipe()), self._early.embeddings[np.searchsorted(self.data.early.places, known.places)]
+                self.fitter(Recipe()), self.early.embeddings[np.searchsorted(self.data.early.places, known.places)]
             )
         return cross_validate(tuner, seed)[0]
 
-    def scores(self, task: Task) -> np.ndarray:
-        logits = self._last.logits + (task.none_logit - self.task.none_logit) * (np.array(task.hypotheses) == "")
-        return scores_of(task, blended_logits(task, replace(self._last, logits=logits)))
+    def scores(self, task: Task, rows: Scored | None = None) -> np.ndarray:
+        rows = rows or self._last
+        logits = rows.logits + (task.none_logit - self.task.none_logit) * (np.array(task.hypotheses) == "")
+        return scores_of(task, blended_logits(task, replace(rows, logits=logits)))
 
     def points(self, task: Task) -> float:
         return points(task, self.data.last.truth, choose(task, self.scores(task)))
@@ -105,8 +109,8 @@ class Trial:
         """Each early row is predicted by a blend whose sample lacks it."""
         fold, chosen = np.arange(len(self.data.early)) % 4, np.zeros_like(self.data.early.truth)
         for held in (fold == index for index in range(4)):
-            task = self.fitter(recipe, self._early.take(~held)).without_labels(self.task)
-            chosen[held] = choose(task, scores_of(task, blended_logits(task, self._early.take(held))))
+            task = self.fitter(recipe, self.early.take(~held)).without_labels(self.task)
+            chosen[held] = choose(task, scores_of(task, blended_logits(task, self.early.take(held))))
         return points(self.task, self.data.early.truth, chosen)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from export.errors import UsageError
 
 if TYPE_CHECKING:
-    from engine.analysis import bench, compare, evaluate, tune
+    from engine.analysis import bench, compare, estimate, evaluate, sample, tune
     from engine.classifier import Classifier
     from engine.estimator import Estimator
     from engine.model import export_model
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `engine --help` loads neither Arrow nor ONNX Runtime.
 _HOMES = {
-    **dict.fromkeys(["bench", "compare", "evaluate", "tune"], "analysis"),
+    **dict.fromkeys(["bench", "compare", "estimate", "evaluate", "sample", "tune"], "analysis"),
     **dict.fromkeys(["Label", "Rule", "Task"], "task"),
     **{"Classifier": "classifier", "Estimator": "estimator", "export_model": "model", "pipeline": "zero_shot"},
 }

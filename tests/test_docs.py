@@ -15,7 +15,7 @@ from engine.settings.groups import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMANDS = ["classify", "export", "evaluate", "tune", "train", "distill", "study", "bench"]
+COMMANDS = ["classify", "export", "evaluate", "tune", "sample", "estimate", "train", "distill", "study", "bench"]
 
 
 def blocks(language, pages=PAGES):

@@ -2,6 +2,7 @@
 
 from engine.analysis.benching import bench, compare
 from engine.analysis.evaluation import evaluate
+from engine.analysis.intervals import gain_interval, measure
 from engine.analysis.known.annotations import LABEL
 from engine.analysis.known.cells import label_key
 from engine.analysis.known.coding import labels_in
@@ -11,6 +12,8 @@ from engine.analysis.known.related import groups, related_rows, without_straddle
 from engine.analysis.known.seen import pack_hashes
 from engine.analysis.metrics import Counts, aim, by_label, overall, plain
 from engine.analysis.pages import page
+from engine.analysis.shares.estimating import estimate
+from engine.analysis.shares.sampling import sample
 from engine.analysis.tuning.evidence import wordings_of
 from engine.analysis.tuning.thresholds import retuned
 from engine.analysis.tuning.tune import tune

@@ -13,10 +13,10 @@ from scipy import sparse
 
 from engine.analysis.known.coding import read_names
 from engine.analysis.known.labelled import Labelled, render
-from engine.analysis.known.loading import inferred_task, read_labelled, whole_table
+from engine.analysis.known.loading import inferred_task, read_labelled, skipped_codes, whole_table
 from engine.io import Journal, Source, column_record, find_column, rows_at
 from engine.model import describe_model, with_model
-from engine.predict import Job, predict_all
+from engine.predict import Job, Passage, find_evidence, predict_all
 from engine.runtime import Meter
 from engine.settings import EvaluateOptions
 from engine.task import GivenTask, Task, find_task, task_flags
@@ -33,6 +33,8 @@ class Outcome:
     scores: Callable[[np.ndarray], np.ndarray]  # for some of the rows: [those, labels], NaN where there are none
     decided_by: Callable[[int], np.ndarray]  # for a label: [rows], the name of a rule or a stage
     record: dict[str, Any]  # what ran
+    # For some of the rows: their evidence, by their number among those and the label.
+    evidence: Callable[[np.ndarray], dict[tuple[int, int], Passage]] = lambda some: {}
 
 
 def predicted(job: Job, rows: Labelled) -> Outcome:
@@ -41,9 +43,13 @@ def predicted(job: Job, rows: Labelled) -> Outcome:
     certificate = job.certify(corpus, Journal(), Meter())
     found = predict_all(job.predictor(certificate), rows.premises, Meter())
     decided_by = np.broadcast_to(found.decided_by.reshape(len(rows), -1), found.chosen.shape).T
-    return Outcome(
-        rows, sparse.csr_array(found.chosen), found.scores.__getitem__, decided_by.__getitem__, job.record(certificate)
-    )
+
+    def evidence(some: np.ndarray) -> dict[tuple[int, int], Passage]:
+        premises = [rows.premises[row] for row in some]
+        return find_evidence(job.exact.scorer, job.task, premises, found.take(some.tolist()), Meter())
+
+    chosen, record = sparse.csr_array(found.chosen), job.record(certificate)
+    return Outcome(rows, chosen, found.scores.__getitem__, decided_by.__getitem__, record, evidence)
 
 
 @contextmanager
@@ -59,7 +65,9 @@ def from_column(data: Any, given: GivenTask, options: EvaluateOptions, column: s
         table = whole_table(source.select([name for name in names if name not in scores]))
         # An earlier run's output knows its own task, which is likelier than one that happens to lie beside it.
         task = task or (Task.from_dict(record["task"]) if record else find_task(given, settings.model, data))
-        task = task or inferred_task(table, [options.known.label_column, column], task_flags(given))
+        task = task or inferred_task(
+            table, [options.known.label_column, column], task_flags(given), skipped_codes(options.known)
+        )
         rows = replace(_unseen_rows(table, task, options, record), paths=source.paths)
         if (blank := ~read_names(rows.table, task, column).coded).all():
             raise UsageError(f"The column {column!r} is blank in every row that has a known label.")

@@ -6,10 +6,19 @@ from typing import Annotated
 
 import typer
 
-from engine.cli.flags import CORPUS, FOLDER, LABELLED, with_flags
+from engine.cli.flags import CLASSIFIED, CORPUS, FOLDER, LABELLED, with_flags
 from engine.cli.help import Command, Commands
-from engine.cli.tables import show, show_bench, show_changes, show_comparison, show_gain, show_metrics
-from engine.settings import BenchOptions, ClassifyOptions, EvaluateOptions, ExportOptions, TaskOptions, TuneOptions
+from engine.cli.tables import show, show_bench, show_changes, show_comparison, show_gain, show_metrics, show_shares
+from engine.settings import (
+    BenchOptions,
+    ClassifyOptions,
+    EstimateOptions,
+    EvaluateOptions,
+    ExportOptions,
+    SampleOptions,
+    TaskOptions,
+    TuneOptions,
+)
 from export.errors import UsageError
 
 app = typer.Typer(cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -134,6 +143,44 @@ def tune(
 
     result = tune(labelled, output, task_options, unlabelled=unlabelled, **options.keywords())
     (show_gain if labelled else show_changes)(result)
+
+
+@app.command(cls=Command)
+@with_flags
+def sample(
+    classified: Annotated[str, CLASSIFIED],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The sheet: .xlsx, .csv or another.", metavar="FILE")],
+    task_options: TaskOptions,
+    options: SampleOptions,
+) -> None:
+    """Draw rows for a person to code.
+
+    \b
+    Example:
+      engine sample corpus.classified.parquet -n 300 --by party -o sheet.xlsx
+    """
+    from engine.analysis import sample
+
+    sample(classified, output, task_options, **options.keywords())
+
+
+@app.command(cls=Command)
+@with_flags
+def estimate(
+    classified: Annotated[str, CLASSIFIED],
+    task_options: TaskOptions,
+    options: EstimateOptions,
+    coded: Annotated[str | None, typer.Option(help="The sheet from engine sample, filled in.", metavar="FILE")] = None,
+) -> None:
+    """Give each label's share, corrected by coded rows.
+
+    \b
+    Example:
+      engine estimate corpus.classified.parquet --coded sheet.xlsx --by party
+    """
+    from engine.analysis import estimate
+
+    show_shares(estimate(classified, coded, task_options, **options.keywords()))
 
 
 @app.command(cls=Command)

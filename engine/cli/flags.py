@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 CORPUS = typer.Argument(help="A file, folder, glob or URI; - for standard input.")
+CLASSIFIED = typer.Argument(help="An output of engine classify.")
 LABELLED = typer.Argument(help="A file, folder or glob with texts and their known labels.")
 FOLDER = typer.Option("--output", "-o", help="The folder to write.", metavar="DIR")
 
@@ -23,8 +24,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = dict(own)
     for group in groups.values():
         for _, item in group.flags().values():
-            names = [f"--{item.name.replace('_', '-')}"] if item.default is False else []
-            flag = typer.Option(*names, **item.metadata)
+            names = [f"--{item.name.replace('_', '-')}"] if item.default is False else item.metadata["flag"].split()
+            flag = typer.Option(*names, help=item.metadata["help"], metavar=item.metadata["metavar"])
             parameter = inspect.Parameter(
                 item.name, inspect.Parameter.KEYWORD_ONLY, default=item.default, annotation=Annotated[item.type, flag]
             )

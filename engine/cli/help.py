@@ -7,11 +7,13 @@ from typer.core import TyperCommand, TyperGroup
 
 from export.errors import UsageError
 
-ORDER = ["classify", "evaluate", "tune", "train", "distill", "study", "bench", "export"]
+ORDER = ["classify", "sample", "evaluate", "tune", "train", "distill", "estimate", "study", "bench", "export"]
 SECTIONS = {
     "Task": "task labels template multi_label",
-    "Reading": "text_column label_column document_column limit format header encoding quotes sheet long_text",
-    "Writing": "output overwrite keep scores prefix summary baseline report json escape_formulas",
+    "Sample and groups": "n purpose coded random_sample by period",
+    "Reading": "text_column label_column document_column coder_column skip_codes "
+    "limit format header encoding quotes sheet long_text",
+    "Writing": "output overwrite keep scores explain prefix summary baseline report json escape_formulas",
     "Model": "model revision entailment_label contradiction_label",
     "Speed": "agreement precision layout cache plan device threads runtime shard ray",
 }

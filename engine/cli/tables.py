@@ -40,12 +40,43 @@ def cell(value: Any) -> str:
 
 
 def show_metrics(result: dict[str, Any]) -> None:
-    columns = ("support", "predicted", "precision", "recall", "f1", "binary_macro_f1")
-    show([{"label": name, **{key: label[key] for key in columns}} for name, label in result["labels"].items()])
-    if result["rules"]:
+    """The few that matter for the kind of task. --json has all."""
+    if "labels" in result:
+        names = result["headline"]
+        columns = ("support", "predicted", "precision", "recall", "f1", *{"binary_macro_f1"} & set(names))
+        show([{"label": name, **{key: label[key] for key in columns}} for name, label in result["labels"].items()])
         show([rule | {"then": str(rule["then"]).lower()} for rule in result["rules"]])
-    title = f"{result['rows']:,} rows"
-    show([{title: name, "value": result[name], "95% interval": bounds} for name, bounds in result["intervals"].items()])
+        title = f"{result['rows']:,} rows"
+        show([{title: name, "value": result[name], "95% interval": result["intervals"][name]} for name in names])
+        show(
+            [
+                {key: group[key] for key in ("group", "rows", *names)}
+                | {f"95%: {names[0]}": group["intervals"][names[0]]}
+                for group in result.get("groups", ())
+            ]
+        )
+    if coders := result.get("coders"):
+        alpha = f"{cell(result['krippendorff_alpha'])} (95%: {cell(coders['alpha_interval'])})"
+        print(f"Krippendorff's alpha: {alpha}, for {coders['coders']:,} coders and {coders['texts']:,} shared texts")
+        print(f"Texts with a tie, and so no known label: {coders['ties']:,}")
+        if "model" in coders:
+            sides = {"two coders": coders["among_coders"], "the model and a coder": coders["model"]}
+            show([{"on the measured texts": name, **side} for name, side in sides.items()])
+
+
+def show_shares(result: dict[str, Any]) -> None:
+    def line(row: dict[str, Any]) -> dict[str, Any]:
+        group = {result["by"]: "(all)" if row["group"] is None else row["group"] or "(blank)"} if result["by"] else {}
+        shown = {**{f"{name} ": value for name, value in group.items()}, "label": row["label"], "rows": row["rows"]}
+        if not result["corrected"]:
+            return shown | {"predicted, uncorrected": f"{row['share']:.1%}"}
+        interval = f"{row['low']:.1%} to {row['high']:.1%}"
+        numbers = {"predicted": f"{row['predicted_share']:.1%}", "corrected": f"{row['share']:.1%}"}
+        return shown | {"coded": row["coded_rows"], **numbers, "95% interval": interval}
+
+    show(list(map(line, result["shares"])))
+    if not result["corrected"]:
+        print("Uncorrected shares can be far off. Code a sheet from engine sample, and add --coded.")
 
 
 def show_gain(result: dict[str, Any]) -> None:

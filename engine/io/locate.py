@@ -66,7 +66,7 @@ def locate(name: str, format: Format | None, output: Path | None) -> Found:
         own = {FILE: PurePosixPath(path).name} if format == "documents" else {}
         return Found(filesystem, _one_format(shown, [path], format), {path: {**own}})
     base, paths = (path, _listed(filesystem, path)) if kind == fs.FileType.Directory else _expand(filesystem, path)
-    folders = {path: PurePosixPath(path).relative_to(base).parts for path in sorted(paths, key=_natural)}
+    folders = {path: PurePosixPath(path).relative_to(base).parts for path in sorted(paths, key=natural_order)}
     paths = [path for path, parts in folders.items() if not any(re.match(r"\.|~\$|_[^=]*$", part) for part in parts)]
     if output and not Path("/", base).is_relative_to(output.absolute()):
         paths = [path for path in paths if not Path("/", path).is_relative_to(output.absolute())]
@@ -159,6 +159,6 @@ def _partitions(folders: tuple[str, ...]) -> dict[str, str | None]:
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
-def _natural(path: str) -> list[str | int]:
+def natural_order(path: str) -> list[str | int]:
     """Sorts part-2 before part-10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", path))]

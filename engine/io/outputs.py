@@ -28,6 +28,12 @@ def check_target(path: Path, inputs: Iterable[Path]) -> None:
         raise UsageError(f"{path} is an input, and an input is never replaced. Write to another path.")
 
 
+def check_new_file(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    check_target(path, inputs)
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} exists. Add --overwrite to replace it, or name another output with -o.")
+
+
 @contextmanager
 def claim(output: Path) -> Iterator[Path]:
     """A hidden folder beside `output` that no other live run holds. It goes away if it is left empty."""

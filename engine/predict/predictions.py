@@ -32,6 +32,9 @@ class Predictions:
     def ruled_scores(self) -> np.ndarray:
         return self.ruling.pin(self.scores)
 
+    def take(self, rows: list[int]) -> "Predictions":
+        return _joined([self], rows)
+
 
 class Predictor(Protocol):
     @property

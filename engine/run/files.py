@@ -18,6 +18,7 @@ from engine.io import (
     RemoteOutput,
     SavedJournal,
     Table,
+    check_new_file,
     check_target,
     check_targets,
     claim,
@@ -100,8 +101,7 @@ def _write_file(
     source, format = selection.source, split_name(output.name)[1]
     check_target(output, source.paths)
     with claim(output) as folder, ExitStack() as publishing:
-        if output.exists() and not options.overwrite:
-            raise UsageError(f"{output} exists. Add --overwrite to replace it, or name another output with -o.")
+        check_new_file(output, (), options.overwrite)  # only now, when no other run can be about to write it
         selection.check_fits(jobs, WRITERS[format])
         if shard:
             job, source = job_identity(jobs, source, options), shard.share(source)

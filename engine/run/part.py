@@ -6,7 +6,7 @@ from typing import Any
 
 from engine.io import Journal
 from engine.model import ChunkBudget, ScoreCache
-from engine.predict import Job, Predictor
+from engine.predict import Job, Predictor, find_evidence
 from engine.run.columns import result_batch, result_schema
 from engine.run.tally import Tally
 from engine.runtime import Meter
@@ -34,6 +34,8 @@ class JobPart:
     def key(self, texts: Texts) -> bytes:
         """Under which a chunk's results are saved."""
         key = self.predictor.identity + (content := texts.digest())
+        if self.job.settings.explain:
+            return key + b"evidence"
         if self._former and self._was_right_in_format_1(list(texts.premises)):
             self._journal.migrate(self._former + content, key)
         return key
@@ -53,4 +55,8 @@ class JobPart:
 def result_bytes(job: Job, predictor: Predictor, premises: Premises, texts: Texts, meter: Meter) -> bytes:
     """A chunk's new columns, as they are saved and as a worker sends them."""
     predictions, unknown = predictor.predict(premises, meter), job.tokenizer.mostly_unknown(premises.items)
-    return result_batch(job.task, predictions, unknown, texts.rows, result_schema(job)).serialize().to_pybytes()
+    evidence = (
+        find_evidence(job.exact.scorer, job.task, premises.items, predictions, meter) if job.settings.explain else None
+    )
+    batch = result_batch(job.task, predictions, unknown, evidence, texts.rows, result_schema(job))
+    return batch.serialize().to_pybytes()

@@ -50,7 +50,9 @@ def _results(row: dict[str, Any], prefix: str) -> dict[str, str]:
     prediction, status = row[f"{prefix}prediction"], row[f"{prefix}prediction_status"]
     scores = Counter({name: score for name, score in (row[f"{prefix}scores"] or {}).items() if score is not None})
     names = ", ".join(prediction) if isinstance(prediction, list) else prediction or ""
-    return {
+    spans = row.get(f"{prefix}evidence") or []
+    evidence = " | ".join(span["text"][:EXCERPT_CHARACTERS] for span in (spans if isinstance(spans, list) else [spans]))
+    return ({f"{prefix}evidence": evidence} if f"{prefix}evidence" in row else {}) | {
         f"{prefix}prediction": names if status == "ok" else f"{names} ({status})".strip(),
         f"{prefix}best scores": ", ".join(f"{name} {score:.2f}" for name, score in scores.most_common(BEST)),
     }

@@ -88,7 +88,13 @@ class Shard:
 def job_identity(jobs: list[Job], source: Source, options: FileOptions) -> bytes:
     """What the shards of one job have in common. Each certifies its own rows, so a certificate is no part of it."""
     parts = [
-        (job.exact.identity.hex(), job.settings.agreement, job.settings.prefix, job.settings.text_column)
+        (
+            job.exact.identity.hex(),
+            job.settings.agreement,
+            job.settings.prefix,
+            job.settings.explain,
+            job.settings.text_column,
+        )
         for job in jobs
     ]
     selection = options.limit, options.keep, options.scores

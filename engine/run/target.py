@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from engine.io import COMPRESSIONS, STANDARD_STREAM, WRITERS, RemoteOutput, is_uri, open_address, split_name
+from engine.io import STANDARD_STREAM, RemoteOutput, is_uri, open_address, split_name, writer_for
 from engine.settings import FileOptions
 from export.errors import UsageError
 
@@ -21,8 +21,8 @@ def find_target(input: str | Path, output: str | Path | None, options: FileOptio
     format = split_name(path.name)[1]
     if in_parts and format not in (None, "parquet"):
         raise UsageError(f"--shard and --ray write a folder of Parquet parts, and {path} names a {format} file.")
-    if not in_parts and (format not in WRITERS or (path.suffix in COMPRESSIONS and not WRITERS[format].compressible)):
-        raise UsageError(f"The output {path.name} must end in .parquet, .csv, .jsonl, .xlsx or .dta.")
+    if not in_parts:
+        writer_for(path)
     if options.summary and options.summary.resolve() == path.resolve():
         raise UsageError(f"--summary and the output are both {path}. Give the summary a path of its own.")
     return target

@@ -3,9 +3,11 @@
 from engine.settings.commands import (
     BenchOptions,
     ClassifyOptions,
+    EstimateOptions,
     EvaluateOptions,
     ExportOptions,
     FileOptions,
+    SampleOptions,
     TuneOptions,
 )
 from engine.settings.groups import (
@@ -14,6 +16,7 @@ from engine.settings.groups import (
     MULTILINGUAL_MODEL,
     PREDICTING,
     SCORING,
+    CorpusOptions,
     Format,
     LabelOptions,
     Layout,
@@ -25,6 +28,7 @@ from engine.settings.groups import (
 )
 from engine.settings.keywords import (
     BenchKeywords,
+    EstimateKeywords,
     EstimatorKeywords,
     EvaluateKeywords,
     ExportKeywords,
@@ -33,6 +37,7 @@ from engine.settings.keywords import (
     Place,
     ReadKeywords,
     RunningKeywords,
+    SampleKeywords,
     ScoringKeywords,
     SettingsKeywords,
     Several,

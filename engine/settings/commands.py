@@ -2,10 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from engine.settings.groups import PREDICTING, SCORING, LabelOptions, ReadOptions, Settings, TaskOptions, overwriting
+from engine.settings.groups import (
+    PREDICTING,
+    SCORING,
+    CorpusOptions,
+    LabelOptions,
+    ReadOptions,
+    Settings,
+    TaskOptions,
+    overwriting,
+)
 from engine.settings.options import Options, group, option
 from export.errors import UsageError
+
+MAX_SAMPLE = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +58,12 @@ class ExportOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(Options):
-    settings: Settings = group(Settings, "prefix")
+    settings: Settings = group(Settings, "prefix", "explain")
     known: LabelOptions = group(LabelOptions, "samples", "metric")
     prediction_column: str | None = option(
         None, "Measure this column, from an earlier run or a second coder, and run no model.", "NAME"
     )
+    by: str | None = option(None, "Also give the metrics for each value of this column.", "NAME")
     include_seen: bool = option(False, "Also measure the rows that the model was trained on or the task tuned on.")
     report: Path | None = option(None, "Write an HTML page for error analysis.", "FILE")
     json: Path | None = option(None, "Write every metric as JSON.", "FILE")
@@ -78,3 +91,30 @@ class BenchOptions(Options):
     def check(self) -> None:
         if not self.seconds > 0:
             raise UsageError(f"--seconds is {self.seconds}; it must be above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(Options):
+    corpus: CorpusOptions = group(CorpusOptions)
+    n: int = option(200, "How many rows to draw.", flag="-n")
+    purpose: Literal["estimate", "training"] = option("estimate", "What the coded rows will be used for.", flag="--for")
+    seed: int = option(0, "Seeds the draw.")
+    overwrite: bool = overwriting()
+
+    def check(self) -> None:
+        self.at_least(0, "seed")
+        if not 2 <= self.n <= MAX_SAMPLE:
+            raise UsageError(f"-n is {self.n}; it must be from 2 to {MAX_SAMPLE:,}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimateOptions(Options):
+    corpus: CorpusOptions = group(CorpusOptions)
+    known: LabelOptions = group(LabelOptions, "samples", "metric")
+    random_sample: bool = option(False, "The coded rows are a simple random sample, drawn by other means.")
+    output: Path | None = option(
+        None, "Write the rows with the columns that regressions need.", "FILE", flag="--output -o"
+    )
+    overwrite: bool = overwriting()
+    report: Path | None = option(None, "Write an HTML page about the corpus.", "FILE")
+    json: Path | None = option(None, "Write the shares as JSON.", "FILE")

@@ -16,7 +16,7 @@ Metric = Literal["macro_f1", "binary_macro_f1", "balanced_accuracy"]
 Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "txt", "documents", "xlsx", "dta", "sav"]
 
 # The settings that do not apply to a command that needs every score, and to one that sets its own precision.
-PREDICTING = ("agreement", "plan", "prefix")
+PREDICTING = ("agreement", "plan", "prefix", "explain")
 SCORING = (*PREDICTING, "precision", "runtime", "cache")
 
 
@@ -55,6 +55,7 @@ class Settings(Options):
         None, "Go as fast as possible while at least this share of predictions equals exact scoring's.", "P"
     )
     plan: Path | None = option(None, "Where --agreement keeps its plan. Default: in the model cache.", "DIR")
+    explain: bool = option(False, "Add the column evidence: the words on which each prediction most rests.")
     prefix: str = option("", "Put before the names of the new columns.")
 
     def check(self) -> None:
@@ -87,8 +88,26 @@ class LabelOptions(Options):
     reading: ReadOptions = group(ReadOptions)
     label_column: str | None = option(None, "Default: label, or one 0/1 column named after each label.", "NAME")
     document_column: str | None = option(None, "Rows of one document stay together in splits and intervals.", "NAME")
+    coder_column: str | None = option(
+        None, "With one row for each coder and text. The majority's label counts.", "NAME"
+    )
+    skip_codes: str | None = option(None, 'Codes that mean not coded, such as "No agreement".', "A,B")
     samples: int | None = option(None, "Use only this many of the labelled rows, drawn at random.", "N")
     metric: Metric | None = option(None, "What to maximize. Default: macro_f1, or binary_macro_f1 for multi-label.")
 
     def check(self) -> None:
         self.at_least(1, "samples")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusOptions(Options):
+    """How an output of `classify` is read and grouped."""
+
+    prediction_column: str | None = option(None, "If the input has the predictions of several tasks.", "NAME")
+    text_column: str | None = option(None, "Default: the one that was classified.", "NAME")
+    by: str | None = option(None, "A column whose values are the groups.", "NAME")
+    period: Literal["year", "month", "day"] | None = option(None, "If --by names a column of dates.")
+
+    def check(self) -> None:
+        if self.period and not self.by:
+            raise UsageError("--period groups a column of dates. Name that column with --by.")

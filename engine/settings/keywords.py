@@ -38,6 +38,7 @@ class PredictingKeywords(ScoringKeywords, total=False):
 
 
 class SettingsKeywords(PredictingKeywords, total=False):
+    explain: bool
     prefix: str
 
 
@@ -52,6 +53,8 @@ class ReadKeywords(TypedDict, total=False):
 class KnownKeywords(ReadKeywords, total=False):
     label_column: str | None
     document_column: str | None
+    coder_column: str | None
+    skip_codes: Several
 
 
 class LabelKeywords(KnownKeywords, total=False):
@@ -79,6 +82,7 @@ class ExportKeywords(CheckpointKeywords, ReadKeywords, total=False):
 
 class EvaluateKeywords(PredictingKeywords, KnownKeywords, total=False):
     prediction_column: str | None
+    by: str | None
     include_seen: bool
     report: Place
     json: Place
@@ -100,4 +104,25 @@ class EstimatorKeywords(PredictingKeywords, LabelKeywords, BlendKeywords, total=
 
 class BenchKeywords(RunningKeywords, ReadKeywords, total=False):
     seconds: float
+    json: Place
+
+
+class CorpusKeywords(TypedDict, total=False):
+    prediction_column: str | None
+    text_column: str | None
+    by: str | None
+    period: Literal["year", "month", "day"] | None
+    overwrite: bool
+
+
+class SampleKeywords(CorpusKeywords, total=False):
+    n: int
+    purpose: Literal["estimate", "training"]
+    seed: int
+
+
+class EstimateKeywords(CorpusKeywords, KnownKeywords, total=False):
+    random_sample: bool
+    output: Place
+    report: Place
     json: Place

@@ -10,8 +10,9 @@ from typing import Any, Literal, Self, get_args, get_origin
 from export.errors import UsageError
 
 
-def option(default: Any, help: str, metavar: str | None = None) -> Any:
-    return field(default=default, metadata={"help": help, "metavar": metavar})
+def option(default: Any, help: str, metavar: str | None = None, flag: str = "") -> Any:
+    """`flag` spells it on the command line, where that differs from its name."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, "flag": flag})
 
 
 def group(kind: "type[Options]", *without: str) -> Any:

@@ -59,6 +59,7 @@ class Renderer:
             if slot is not None:
                 self._parts.append((Part.TEXT if text in (None, columns[slot]) else Part.CONTEXT, columns[slot]))
         self.columns = list(dict.fromkeys(outer_column(schema, name) for name in columns.values()))
+        self.fields = list(dict.fromkeys(columns.values()))  # the same, or the fields inside them
         self.text_columns = [name for part, name in self._parts if part is Part.TEXT]
 
     def render(self, batch: pa.RecordBatch | pa.Table) -> list[Premise | str]:

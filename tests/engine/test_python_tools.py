@@ -122,7 +122,8 @@ def test_a_pipeline_truncates_when_asked_and_refuses_a_misspelling(model):
 
 
 @pytest.mark.parametrize(
-    "name", ["File", "Export", "Evaluate", "Tune", "Bench", "Train", "Distill", "Study", "Settings"]
+    "name",
+    ["File", "Export", "Evaluate", "Tune", "Sample", "Estimate", "Bench", "Train", "Distill", "Study", "Settings"],
 )
 def test_the_typed_keywords_are_the_options(name):
     known = vars(commands) | vars(keywords) | vars(training.settings)

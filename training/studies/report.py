@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from engine.analysis import Counts, Labelled, overall, page
+from engine.analysis import Counts, Labelled, gain_interval, overall, page
 from engine.predict import choose
 from engine.task import Task
 from training.studies.grid import Cell
@@ -30,6 +30,7 @@ def summary(runs: pa.Table) -> list[dict[str, Any]]:
             "rows": size,
             "macro_f1": float(np.mean(scores := [run["macro_f1"] or 0 for run in group])),
             "deviation": float(np.std(scores, ddof=1)) if len(group) > 1 else None,
+            "interval": np.mean([run["macro_f1_interval"] or [0, 1] for run in group], 0).tolist(),
             **{
                 key: float(np.mean([run[key] for run in group]))
                 for key in ("micro_f1", "accuracy", "training_seconds", "texts_per_second")
@@ -73,6 +74,7 @@ def _contrast(task: Task, test: Labelled, a: Result, b: Result) -> dict[str, Any
     return {
         "wrong": [int(rows.sum()) for rows in (wrong_a & wrong_b, wrong_a & ~wrong_b, wrong_b & ~wrong_a)],
         "macro_f1": [_macro_f1(task, test, chosen) for chosen in (a.chosen, b.chosen, together)],
+        "lead": gain_interval(task, "macro_f1", test.truth, b.chosen, a.chosen, test.documents, 0) or [-1, 1],
         "examples": examples,
     }
 

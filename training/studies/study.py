@@ -12,7 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from engine.analysis import Counts, Labelled, by_label, load_labelled, overall, plain, related_rows, without_straddlers
+from engine.analysis import (
+    Counts,
+    Labelled,
+    by_label,
+    load_labelled,
+    measure,
+    overall,
+    plain,
+    related_rows,
+    without_straddlers,
+)
 from engine.io import JOURNAL, SavedJournal, claim, write_text, writing
 from engine.model import describe_model, with_model
 from engine.task import GivenTask, Task, find_task
@@ -123,6 +133,7 @@ def _row(cell: Cell, result: Result, task: Task, test: Labelled) -> dict[str, An
             f"{name}_by_label": dict(zip(task.names, labels[name].tolist(), strict=True))
             for name in ("f1", "binary_macro_f1")
         },
+        "macro_f1_interval": measure(task, test.truth, result.chosen, test.documents, 0)["intervals"]["macro_f1"],
         "test_rows": len(test),
         "training_seconds": result.training_seconds,
         "texts_per_second": result.texts_per_second,

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -23,14 +24,20 @@ SEPARATORS = re.compile(r"[;,|\n]|(?<=\w)#(?=\w)")  # doccano writes a#b
 Cell = str | tuple[str, ...] | None
 
 
-def read_cells(table: pa.Table, column: str, task: Task | None) -> list[Cell]:
+def read_cells(table: pa.Table, column: str, task: Task | None, skipped: Sequence[str]) -> list[Cell]:
     """None where a row is not coded. A code becomes its name, unless the task's labels are the codes."""
     read, known = cache(_cell), {label_key(name) for name in task.names} if task else set()
     values = exported_labels(table, column, bool(task and task.multi_label and len(task.names) > 1))
     cells = [read(value) if isinstance(value, str) else _cell(value) for value in values]
-    if not named(table.schema, column):  # a question in Label Studio
-        return cells
-    spelling = _spelling(value_labels(table.schema, column := find_column(table.schema, column)), known)
+    if named(table.schema, column):  # and is not a question in Label Studio
+        cells = _decoded(cells, table, find_column(table.schema, column), task, known)
+    keys = set(map(label_key, skipped))
+    blank = {cell for cell in set(cells) if keys and keys & set(map(label_key, split_cell(cell, False)))}
+    return [None if cell in blank else cell for cell in cells]
+
+
+def _decoded(cells: list[Cell], table: pa.Table, column: str, task: Task | None, known: set[str]) -> list[Cell]:
+    spelling = _spelling(value_labels(table.schema, column), known)
     if "na" not in known and (task or is_marked(read_column(table, column)[0], BARE_NA)):
         spelling.setdefault("NA", "")
     respelled = {cell: _respelled(cell, spelling) for cell in set(cells)}

@@ -1,6 +1,7 @@
 """Reads labels as people and programs write them: one column of names, or one 0/1 column for each label."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -23,23 +24,26 @@ class Coding:
     coded: np.ndarray  # [rows]: False where a cell is blank
 
 
-def read_truth(table: pa.Table, task: Task, column: str | None) -> Coding:
+def read_truth(table: pa.Table, task: Task, column: str | None, skipped: Sequence[str] = ()) -> Coding:
+    """A row with one of the `skipped` codes is not coded."""
     names = [label.name for label in task.own_labels]
     own = [name for name in names if named(table.schema, name)]
     if not column and own == names and (task.multi_label or not named(table.schema, LABEL)):
-        return _read_flags(table, task)
+        return _read_flags(table, task, skipped)
     if not (column := column or usual_label_column(table.schema)):
         lacking = next(name for name in names if name not in own)
         raise UsageError(
             f"The input has no column {LABEL!r}, and no 0/1 column for the label {lacking!r}. "
             f"Name the known labels' column with --label-column: {', '.join(table.schema.names[:30])}."
         )
-    return read_names(table, task, column, empty_is_blank=not task.multi_label)
+    return read_names(table, task, column, skipped, empty_is_blank=not task.multi_label)
 
 
-def read_names(table: pa.Table, task: Task, column: str, empty_is_blank: bool = False) -> Coding:
+def read_names(
+    table: pa.Table, task: Task, column: str, skipped: Sequence[str] = (), empty_is_blank: bool = False
+) -> Coding:
     """Annotation tools export an empty list for a row that nobody has coded yet."""
-    cells, matcher = read_cells(table, column, task), _Matcher(task)
+    cells, matcher = read_cells(table, column, task, skipped), _Matcher(task)
     cells = [cell or None for cell in cells] if empty_is_blank else cells
     distinct = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
     chosen, strangers = np.zeros((len(distinct), len(task.names)), bool), Counter[str]()
@@ -62,9 +66,11 @@ def read_names(table: pa.Table, task: Task, column: str, empty_is_blank: bool = 
     return Coding(sparse.csr_array(chosen)[rows], np.array([cell is not None for cell in cells], bool))
 
 
-def labels_in(table: pa.Table, columns: list[str], multi_label: bool) -> tuple[list[str], bool]:
+def labels_in(
+    table: pa.Table, columns: list[str], multi_label: bool, skipped: Sequence[str] = ()
+) -> tuple[list[str], bool]:
     """For a run without a task: the labels that these columns use, as first spelled, and whether it is multi-label."""
-    cells = dict.fromkeys(cell for column in columns for cell in read_cells(table, column, None))
+    cells = dict.fromkeys(cell for column in columns for cell in read_cells(table, column, None, skipped))
     multi_label = multi_label or any(isinstance(cell, tuple) and len(cell) != 1 for cell in cells)
     names = [name for cell in cells for name in split_cell(cell, multi_label)]
     return sorted({label_key(name): name for name in reversed(names)}.values()), multi_label
@@ -90,10 +96,10 @@ class _Matcher:
         return split_cell(cell, self._multi_label and not (isinstance(cell, str) and self.find(cell) is not None))
 
 
-def _read_flags(table: pa.Table, task: Task) -> Coding:
+def _read_flags(table: pa.Table, task: Task, skipped: Sequence[str]) -> Coding:
     chosen, coded = np.zeros((len(table), len(task.names)), bool), np.ones(len(table), bool)
     for index, name in enumerate(label.name for label in task.own_labels):
-        cells = read_cells(table, name, NO_OR_YES)
+        cells = read_cells(table, name, NO_OR_YES, skipped)
         flags = {cell: FLAGS.get(label_key(str(cell))) for cell in dict.fromkeys(cells) if cell is not None}
         if strange := [cell for cell, flag in flags.items() if flag is None]:
             raise UsageError(

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from engine.analysis.known.coders import Votes
 from engine.analysis.known.related import groups, related_rows, without_straddlers
 from engine.analysis.known.seen import are_seen
 from engine.io import take
@@ -30,6 +31,7 @@ class Labelled:
     places: np.ndarray  # [rows]: where each stands in the input
     skipped: dict[str, int]  # the rows left out, by reason
     paths: tuple[Path, ...] = ()  # the local files that they came from
+    votes: Votes | None = None  # with several coders: for every text, even one that is left out
 
     def __len__(self) -> int:
         return len(self.premises)
@@ -51,6 +53,8 @@ class Labelled:
 
     def unseen(self, *records: str | None) -> "Labelled":
         """Without the rows that would flatter a model or a task: `records` are their `trained_on` and `tuned_on`."""
+        if not len(self):
+            raise UsageError("The coders tie on every text, so none has a known label. Add a third coder's rows.")
         seen = are_seen(self.premises, *records)
         if seen.all():
             raise UsageError(

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from engine.analysis.known.annotations import LABEL, usual_label_column
+from engine.analysis.known.coders import Votes
 from engine.analysis.known.coding import labels_in, read_truth
 from engine.analysis.known.labelled import Labelled, render
-from engine.analysis.known.seen import text_hash
-from engine.io import Source, compact, find_column, read_column, take
+from engine.analysis.known.seen import normalized, text_hash
+from engine.io import Source, compact, find_column, loose_name, read_column, strings, take
 from engine.settings import LabelOptions, ReadOptions, Settings, TaskOptions
 from engine.task import GivenTask, Task, task_flags
 from engine.text import Premise, open_rows
@@ -29,7 +30,7 @@ def load_labelled(
 ) -> Labelled:
     """`data` is a path or a table. Without a task, the labels are those in the label column, worded as `given` says."""
     table, paths = read_table(data, options.reading, task, settings.text_column)
-    task = task or inferred_task(table, [options.label_column], task_flags(given))
+    task = task or inferred_task(table, [options.label_column], task_flags(given), skipped_codes(options))
     rows = read_labelled(table, task, options, render(table, task, settings.text_column))
     return replace(rows, paths=paths).sample(options.samples, settings.seed)
 
@@ -48,7 +49,7 @@ def whole_table(source: Source) -> pa.Table:
     return pa.Table.from_batches(map(compact, source.batches()), source.schema)
 
 
-def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions) -> Task:
+def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions, skipped: Sequence[str] = ()) -> Task:
     """For a run without a task: the labels are those that the columns use."""
     names = [column or usual_label_column(table.schema) or "" for column in columns]
     if not names[0]:
@@ -56,14 +57,14 @@ def inferred_task(table: pa.Table, columns: list[str | None], flags: TaskOptions
             f"There is no task, and no column {LABEL!r} to take its labels from. "
             "Give --task FILE, --labels a,b,c or --label-column."
         )
-    labels, multi_label = labels_in(table, names, bool(flags.multi_label))
+    labels, multi_label = labels_in(table, names, bool(flags.multi_label), skipped)
     log.info("There is no task, so the labels are the %d in the column %r.", len(labels), names[0])
     return Task.from_labels(labels, *filter(None, [flags.template]), multi_label=multi_label)
 
 
 def read_labelled(table: pa.Table, task: Task, options: LabelOptions, premises: Sequence[Premise | str]) -> Labelled:
     """Without the rows that are not coded or have no text."""
-    coding = read_truth(table, task, options.label_column)
+    coding = read_truth(table, task, options.label_column, skipped_codes(options))
     has_text = np.array([isinstance(premise, Premise) for premise in premises], bool)
     rows = np.flatnonzero(coding.coded & has_text)
     skipped = {"not_coded": int((~coding.coded).sum()), "no_text": int((coding.coded & ~has_text).sum())}
@@ -77,12 +78,30 @@ def read_labelled(table: pa.Table, task: Task, options: LabelOptions, premises: 
             log.info(f"Skipping {count:,} of {len(table):,} rows that {reason}.")
     kept = [premise for row in rows.tolist() if isinstance(premise := premises[row], Premise)]
     table = take(table, rows) if len(rows) < len(table) else table
-    return Labelled(
-        task, table, kept, coding.chosen[rows], _documents(table, options.document_column, kept), rows, skipped
-    )
+    documents = document_numbers(table, options.document_column, kept)
+    labelled = Labelled(task, table, kept, coding.chosen[rows], documents, rows, skipped)
+    return _by_majority(labelled, options.coder_column) if options.coder_column else labelled
 
 
-def _documents(table: pa.Table, column: str | None, premises: list[Premise]) -> np.ndarray:
+def skipped_codes(options: LabelOptions) -> list[str]:
+    return [code for code in (options.skip_codes or "").split(",") if code.strip()]
+
+
+def _by_majority(rows: Labelled, column: str) -> Labelled:
+    """One row for each text, without those on which the coders tie."""
+    coders = list(map(loose_name, strings(rows.table, find_column(rows.table.schema, column))))
+    if "" in coders:
+        raise UsageError(f"Row {rows.places[coders.index('')] + 1:,} is coded, and {column!r} does not say by whom.")
+    keys = [normalized(premise.string) for premise in rows.premises]
+    votes = Votes.of(rows.labels, keys, coders, rows.places, rows.documents)
+    labels, tied = votes.majority(rows.task.multi_label)
+    if tied.any():
+        log.info(f"Skipping {tied.sum():,} of {len(tied):,} texts on which the coders tie.")
+    texts = replace(rows.take(np.searchsorted(rows.places, votes.places)), labels=labels, votes=votes)
+    return texts.without(tied, "tie")
+
+
+def document_numbers(table: pa.Table, column: str | None, premises: list[Premise]) -> np.ndarray:
     given = read_column(table, find_column(table.schema, column))[1].to_pylist() if column else [None] * len(premises)
     numbers: dict[object, int] = {}
     keys = (text_hash(premise) if key in (None, "") else str(key) for key, premise in zip(given, premises, strict=True))

@@ -16,7 +16,7 @@ from engine.analysis.tuning.corpus_sample import draw_sample, read_sample, sampl
 from engine.analysis.tuning.cross_validation import FOLDS, Tuner, cross_validate
 from engine.analysis.tuning.evidence import score_all
 from engine.analysis.tuning.likeness import Recipe
-from engine.io import check_targets, write_json
+from engine.io import check_new_file, check_targets, write_json
 from engine.model import (
     Embedder,
     ScoreCache,
@@ -123,8 +123,7 @@ def _check_output(output: Path, options: TuneOptions, inputs: list[Path | None])
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError(f"The output {output} is a task file, and must end in .yaml.")
     for path in (output, blend_path(output)):
-        if path.exists() and not options.overwrite:
-            raise UsageError(f"{path} exists. Add --overwrite to replace it, or name another output with -o.")
+        check_new_file(path, (), options.overwrite)
 
 
 def _embedder(

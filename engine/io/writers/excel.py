@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from engine.io.source import Source
-from engine.io.writers.table import Table, as_text, fits_a_double, is_number
+from engine.io.writers.table import Choices, Table, as_text, fits_a_double, is_number
 from export.errors import UsageError
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767  # below the header; in a sheet; in a cell
@@ -50,6 +50,8 @@ def write_xlsx(table: Table, sink: pa.NativeFile) -> dict[str, Any]:
         sheet = book.add_worksheet()
         day, moment = (book.add_format({"num_format": code}) for code in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
         sheet.freeze_panes(1, 0)
+        if table.choices:
+            _offer(book, sheet, names.index(table.choices.column), table.choices)
         rows = (row for batch in table.batches for row in zip(*map(_cells, table.flat_columns(batch)), strict=True))
         for number, row in enumerate(chain([names], rows)):
             for place, value in enumerate(row):
@@ -63,6 +65,18 @@ def write_xlsx(table: Table, sink: pa.NativeFile) -> dict[str, Any]:
         with path.open("rb") as file:
             shutil.copyfileobj(file, sink)
     return {}
+
+
+def _offer(book: Any, sheet: Any, place: int, choices: Choices) -> None:
+    """The values get a sheet of their own, since a list inside the rule holds only 255 characters, and no comma."""
+    listed = book.add_worksheet("choices")
+    listed.hide()
+    for row, value in enumerate(choices.values):
+        _write_text(listed, row, 0, value, choices.column)
+    rule = {"validate": "list", "source": f"=choices!$A$1:$A${len(choices.values)}", "show_error": choices.strict}
+    sheet.data_validation(1, place, EXCEL_ROWS, place, rule)
+    sheet.set_column(0, place - 1, 70, book.add_format({"text_wrap": True, "valign": "top"}))
+    sheet.set_column(place, place, 28, book.add_format({"num_format": "@", "valign": "top"}))  # so 007 stays as chosen
 
 
 def _write_text(sheet: Any, row: int, place: int, text: str, column: str) -> None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from engine.io.locate import COMPRESSIONS, split_name
 from engine.io.source import Source
 from engine.io.writers.comma_separated import write_csv
 from engine.io.writers.excel import check_xlsx, write_xlsx
@@ -14,6 +16,7 @@ from engine.io.writers.parquet import write_parquet
 from engine.io.writers.stata import check_dta, write_dta
 from engine.io.writers.table import Table
 from engine.settings import Format
+from export.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -31,3 +34,10 @@ WRITERS: dict[Format | None, Writer] = {
     "xlsx": Writer(write_xlsx, check=check_xlsx),
     "dta": Writer(write_dta, check=check_dta),
 }
+
+
+def writer_for(path: Path) -> Writer:
+    writer = WRITERS.get(split_name(path.name)[1])
+    if not writer or (path.suffix in COMPRESSIONS and not writer.compressible):
+        raise UsageError(f"The output {path.name} must end in .parquet, .csv, .jsonl, .xlsx or .dta.")
+    return writer

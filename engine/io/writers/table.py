@@ -11,11 +11,21 @@ from export.errors import UsageError
 
 
 @dataclass(frozen=True)
+class Choices:
+    """A column for a person to fill in."""
+
+    column: str
+    values: Sequence[str]
+    strict: bool  # whether nothing else may be typed
+
+
+@dataclass(frozen=True)
 class Table:
     schema: pa.Schema
     batches: Iterable[pa.RecordBatch]
     scores: Sequence[str] = ()  # the columns that a flat format spreads out
     escape_formulas: bool = True
+    choices: Choices | None = None  # a workbook offers them in a drop-down
 
     def flat_names(self) -> list[str]:
         spread = {name: [f"{name}.{label.name}" for label in self.schema.field(name).type] for name in self.scores}

@@ -136,7 +136,7 @@ def test_standard_input_to_standard_output(spawn, model, content, flags):
         (["in.parquet", "-o", "missing/out.parquet"], "missing does not exist"),
         (["in.parquet", "--summary", "missing/run.json"], "missing does not exist"),
         (["in.parquet", "-o", "taken.csv"], "--overwrite"),
-        (["in.parquet", "-o", "out.xlsx"], "must end in .parquet"),
+        (["in.parquet", "-o", "out.docx"], "must end in .parquet"),
         (["in.parquet", "--text-column", "body"], "no column 'body'"),
         (["in.parquet", "--shard", "2/2", "-o", "parts"], "I from 0 to N-1"),
         (["mistyped.parquet"], "does not exist"),

@@ -180,7 +180,7 @@ def test_help_is_grouped_ordered_and_has_examples(cli):
     assert re.findall(r"^  ([a-z]+)  ", cli("--help").out, re.MULTILINE) == ORDER
     for command in ORDER:
         text = cli(command, "--help").out
-        assert f"engine {command} " in text.partition("Example")[2] and "\nModel:\n" in text
+        assert f"engine {command} " in text.partition("Example")[2] and "\nWriting:\n" in text
 
 
 def test_the_shell_completes_options(cli, monkeypatch):
