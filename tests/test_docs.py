@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -41,6 +42,13 @@ def test_commands_on_the_shipped_example_run(cli, tmp_path, command):
         assert re.findall(r"  (\w+) +\1 [01]\.", run.out) == expected and "(empty)" in run.out
 
 
+def code_sheet(path, labels):
+    book = openpyxl.load_workbook(path)
+    for text, label, *_ in book.active.iter_rows(min_row=2):
+        label.value = labels[text.value]
+    book.save(path)
+
+
 def commands_on_the_readers_files(page):
     """Ray is slow to start, and has tests of its own."""
     text = "".join(blocks("sh", [page])).replace("$SLURM_ARRAY_TASK_ID", "0").replace("/data/", "")
@@ -52,7 +60,7 @@ def commands_on_the_readers_files(page):
 def test_commands_on_the_readers_files_run_in_order(cli, model, tmp_path, page):
     for name in (DEFAULT_MODEL, "MODEL"):  # a folder of that name stands in for the hub's model
         shutil.copytree(model, tmp_path / name)
-    rows = tiny.topics(150)
+    rows = tiny.topics(150).append_column("party", [["left", "right"] * 75])
     (tmp_path / "task.yaml").write_text("labels: [zoo, bank, war]")
     (tmp_path / "mood.yaml").write_text("labels: [calm, angry]")
     (tmp_path / "corpus").mkdir()
@@ -66,6 +74,10 @@ def test_commands_on_the_readers_files_run_in_order(cli, model, tmp_path, page):
             shutil.copyfile(tmp_path / "a100.json", tmp_path / "cpu.json")
         run = cli(*command)
         assert run.status == 0, (command, run.err)
+        if command[0] == "sample":
+            code_sheet(
+                tmp_path / command[-1], dict(zip(*rows.select(["text", "label"]).to_pydict().values(), strict=True))
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -50,9 +50,13 @@ def _results(row: dict[str, Any], prefix: str) -> dict[str, str]:
     prediction, status = row[f"{prefix}prediction"], row[f"{prefix}prediction_status"]
     scores = Counter({name: score for name, score in (row[f"{prefix}scores"] or {}).items() if score is not None})
     names = ", ".join(prediction) if isinstance(prediction, list) else prediction or ""
-    spans = row.get(f"{prefix}evidence") or []
-    evidence = " | ".join(span["text"][:EXCERPT_CHARACTERS] for span in (spans if isinstance(spans, list) else [spans]))
-    return ({f"{prefix}evidence": evidence} if f"{prefix}evidence" in row else {}) | {
-        f"{prefix}prediction": names if status == "ok" else f"{names} ({status})".strip(),
-        f"{prefix}best scores": ", ".join(f"{name} {score:.2f}" for name, score in scores.most_common(BEST)),
+    cells = {
+        "prediction": names if status == "ok" else f"{names} ({status})".strip(),
+        "best scores": ", ".join(f"{name} {score:.2f}" for name, score in scores.most_common(BEST)),
     }
+    if f"{prefix}evidence" in row:
+        spans = row[f"{prefix}evidence"] or []
+        cells["evidence"] = " | ".join(
+            span["text"][:EXCERPT_CHARACTERS] for span in (spans if isinstance(spans, list) else [spans])
+        )
+    return {prefix + name: cell for name, cell in cells.items()}

@@ -5,7 +5,7 @@ import numpy as np
 from export.errors import UsageError
 from export.identity import digest
 
-TRUST = 0.6  # the weight of a row's own scores against the corpus's mean. The rest protects against a poor model.
+TRUST = 0.4  # the weight of a row's own scores against the corpus's mean. The rest protects against a poor model.
 LEAST_IN_A_GROUP = 2
 
 
