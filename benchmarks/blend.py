@@ -7,6 +7,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -221,12 +222,17 @@ def setfit(options: argparse.Namespace) -> dict[str, dict[str, float]]:
 PARTS = {"ten": the_ten, "feelings": feelings, "none": none_label, "setfit": setfit}
 
 
-def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+def set_arguments(description: str, parts: Mapping[str, object]) -> argparse.ArgumentParser:
+    parser = arguments(description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--sets", nargs="+", choices=EARLY_ROWS, default=list(EARLY_ROWS))
     parser.add_argument("--many-label-rows", type=int, default=LAST_ROWS, help="report banking and intents on fewer")
-    parser.add_argument("--peer-python", help="the interpreter of the environment that has SetFit")
+    parser.add_argument("--peer-python", help="the interpreter of the peers' environment")
+    return parser
+
+
+def main() -> None:
+    parser = set_arguments(__doc__, PARTS)
     parser.add_argument("--setfit-steps", type=int, default=10_000, help="stop its training early")
     options = parser.parse_args()
     for part in options.parts:

@@ -17,7 +17,7 @@ from pyarrow import csv
 from benchmarks.harness import arguments, report, timed
 from benchmarks.workloads import SMALL_MODEL, WORKLOADS
 from engine import Classifier
-from engine.io.journal import SavedJournal
+from engine.io.database import Database
 from engine.text.corpus import Texts
 
 
@@ -79,16 +79,14 @@ def throughput(model: Path, options: argparse.Namespace) -> dict[str, dict[str, 
         return patch.object(owner, name, wrapper)
 
     plain, caching = (Classifier(task, model=model, threads=options.threads, cache=folder) for folder in (None, cache))
-    with clocked(SavedJournal, "_query"), clocked(SavedJournal, "__init__"), clocked(Texts, "digest"):
+    with clocked(Database, "read"), clocked(Database, "write"), clocked(Texts, "digest"):
         whole = seconds(plain)
     seconds(caching)
     cached = median(seconds(caching) for _ in range(options.rounds))
-    with patch(
-        "onnxruntime.InferenceSession.run", lambda _, __, feed: [np.zeros((feed["readout"].size, 2), np.float32)]
-    ):
+    with patch("export.session.Session.run", lambda _, feed: [np.zeros((feed["readout"].size, 2), np.float32)]):
         without_model = median(seconds(plain) for _ in range(options.rounds))
     return {
-        "with the tiny model": {"pairs_per_second": 22 * rows / whole, "share_saving_progress": sum(saving) / whole},
+        "with the tiny model": {"pairs_per_second": 22 * rows / whole, "share_saving_work": sum(saving) / whole},
         "all but the model": {"pairs_per_second": 22 * rows / without_model},
         "fully cached": {"rows_per_second": rows / cached},
     }

@@ -2,14 +2,17 @@
 
 import argparse
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from benchmarks.accuracy_sets import EARLY_ROWS, LAST_ROWS, split_set
-from benchmarks.blend import Models, Trial, reported, with_mean
-from benchmarks.harness import arguments, report
+from benchmarks.accuracy_sets import LAST_ROWS, split_set
+from benchmarks.blend import Models, Trial, reported, set_arguments, with_mean
+from benchmarks.harness import report, timed
 from engine import Classifier
 from engine.analysis.shares.correction import Coded, Correction
 from engine.analysis.shares.lottery import Lottery, allotted, teaching, telling
@@ -21,6 +24,7 @@ CODED, COPIES = 200, 20  # the corpus is the set's rows many times over, so that
 RARE = 0.02
 GROUP_SHARES = (0.6, 0.3, 0.08, 0.02)
 PEER_DRAWS = 20
+LARGE_ROWS = 10_000_000
 
 
 class Population:
@@ -163,18 +167,30 @@ def explaining(options: argparse.Namespace) -> dict[str, dict[str, float]]:
     return with_mean(rows)
 
 
-PARTS = {"estimate": estimating, "training": teaching_rounds, "explain": explaining}
+def at_scale(options: argparse.Namespace) -> dict[str, dict[str, float]]:
+    """Both commands on the classified speeches, repeated to ten million rows."""
+    data, path = split_set(options.folder, "speeches", LAST_ROWS), options.work / "large.parquet"
+    classifier = Classifier(data.task, precision="int8", cache=options.work / "scores")
+    table = pa.concat_tables([classifier.classify(data.last.table.select(["text", "label", "doc_id"]))] * 32)
+    with pq.ParquetWriter(path, table.schema) as writer:
+        for _ in range(-(-LARGE_ROWS // len(table))):
+            writer.write_table(table)
+    engine, sheet = (sys.executable, "-m", "engine"), options.work / "sheet.parquet"
+    rows = {"sample": timed(*engine, "sample", path, "-o", sheet, "--overwrite")}
+    known = dict(zip(table["text"].to_pylist(), table["label"].to_pylist(), strict=True))
+    coded = [row | {"label": known[row["text"]]} for row in pq.read_table(sheet).to_pylist()]
+    pq.write_table(pa.Table.from_pylist(coded), sheet)
+    return rows | {"estimate": timed(*engine, "estimate", path, "--coded", sheet, "--by", "doc_id")}
+
+
+PARTS = {"estimate": estimating, "scale": at_scale, "training": teaching_rounds, "explain": explaining}
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--sets", nargs="+", choices=EARLY_ROWS, default=list(EARLY_ROWS))
-    parser.add_argument("--many-label-rows", type=int, default=LAST_ROWS, help="report banking and intents on fewer")
+    parser = set_arguments(__doc__, PARTS)
     parser.add_argument("--explained-rows", type=int, default=200)
     parser.add_argument("--draws", type=int, default=500)
     parser.add_argument("--early", action="store_true", help="simulate on the early rows, to choose settings")
-    parser.add_argument("--peer-python", help="the interpreter of the environment that has ppi-python")
     options = parser.parse_args()
     for part in options.parts:
         report(f"shares-{part}", PARTS[part](options), options.work)
