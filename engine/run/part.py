@@ -17,7 +17,7 @@ from export.identity import digest
 class JobPart:
     """Under --agreement, making one certifies its plan."""
 
-    def __init__(self, job: Job, corpus: Corpus, journal: Journal, memory: ScoreCache) -> None:
+    def __init__(self, job: Job, corpus: Corpus, journal: Journal, memory: ScoreCache | None) -> None:
         self.job, self.renderer, self.columns, self.tally = job, corpus.renderer, result_schema(job), Tally(job.task)
         self.certificate = job.certify(corpus, journal, self.tally.work)
         self.predictor, self.record = job.predictor(self.certificate, memory), job.record(self.certificate)

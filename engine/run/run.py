@@ -33,7 +33,8 @@ class Run:
         """The `hidden` columns, of the input or new, are left out of the result."""
         self.source, self.journal, self.count, self._abandoned = source, journal, RowCount(), Event()
         self._memory = ScoreCache()
-        self.parts = [JobPart(*own, journal, self._memory) for own in zip(jobs, corpora(jobs, source), strict=True)]
+        memory = None if source.rows == len(jobs) == 1 else self._memory  # nothing can repeat, and a call is quicker
+        self.parts = [JobPart(*own, journal, memory) for own in zip(jobs, corpora(jobs, source), strict=True)]
         records = {part.columns.names[0]: part.stored_record() for part in self.parts}
         columns = [*source.schema, *(column for part in self.parts for column in part.columns)]
         self._shown = [index for index, column in enumerate(columns) if column.name not in hidden]
