@@ -25,6 +25,7 @@ USUAL_FILES = [
     MODULES,
     POOLING,
     "config.json",
+    "generation_config.json",
     "tokenizer_config.json",
     TOKENIZER,
     "model.safetensors*",

@@ -23,10 +23,11 @@ GRAPH_WEIGHTS = "model.onnx.data"
 TOKENIZER = "tokenizer.json"
 TASK = "task.yaml"
 EMBEDDER = "embedder"
+INT8 = "int8"  # a distilled model's graph for CPUs
 RECORD = "training.json"
 CARD = "README.md"
-OTHER_TOKENIZERS = ["*.model", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"]
-OWN_FILES = [MANIFEST, f"{GRAPH}*", "tokenizer*.json", TASK, "task.blend.safetensors", EMBEDDER]
+OTHER_TOKENIZERS = ["*.model", "*.spm", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json"]
+OWN_FILES = [MANIFEST, f"{GRAPH}*", "tokenizer*.json", TASK, "task.blend.safetensors", EMBEDDER, INT8]
 TRAINED_FILES = [RECORD, CARD, "config.json", "model*.safetensors*", *OTHER_TOKENIZERS]
 TRAINING = "nli_engine"  # the key in a checkpoint's config.json under which training leaves fields of the manifest
 

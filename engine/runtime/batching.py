@@ -8,6 +8,7 @@ import numpy as np
 from engine.text import Batch
 
 ALIGNMENT = 8  # a GPU's fused attention needs lengths that are multiples of this
+SHORT = 48  # tokens. Padding to this length costs attention next to nothing.
 
 
 def batches(
@@ -29,6 +30,20 @@ def batches(
         edges = list(range(most, len(equals), most)) if coarse else math.ceil(len(equals) / most)
         for chosen in np.array_split(equals, edges):
             yield chosen, length
+
+
+def packed_batches(lengths: np.ndarray, budget: int, workers: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Like `batches`, for a graph that drops the padding: lengths may differ, so a small call shares out evenly."""
+    order = np.argsort(-lengths, kind="stable")
+    ends = np.cumsum(lengths[order])
+    count = -(-int(ends[-1]) // (budget * workers)) * workers
+    share = (ends - lengths[order] // 2) * count // (ends[-1] + 1)
+    for chosen in np.split(order, np.flatnonzero(np.diff(share)) + 1):
+        while len(chosen):  # attention is still padded, so a long sequence keeps far shorter ones out of its batch
+            longest = int(lengths[chosen[0]])
+            alike = int((lengths[chosen] > (longest - SHORT) / 2).sum())
+            yield chosen[:alike], longest
+            chosen = chosen[alike:]
 
 
 def bucket(sizes: np.ndarray) -> np.ndarray:

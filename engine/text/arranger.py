@@ -1,13 +1,13 @@
 """Turns the pairs wanted into sequences: tokens, then windows, then a layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 
 from engine.settings import Layout
-from engine.text.layout import Hypotheses, Sequences
+from engine.text.layout import ON_CPU, Grouping, Hypotheses, Sequences
 from engine.text.premises import Premise
 from engine.text.tokens import Tokenizer, Tokens
 from engine.text.windows import Windows, fit_windows
@@ -23,12 +23,17 @@ class Premises:
 
     items: Sequence[Premise]
     _tokens: dict[Tokenizer, dict[Premise, Tokens]] = field(default_factory=dict)
+    embeddings: dict[object, dict[Premise, np.ndarray]] = field(default_factory=dict)  # by the model that made them
 
     def __len__(self) -> int:
         return len(self.items)
 
     def take(self, rows: np.ndarray) -> "Premises":
-        return Premises([self.items[row] for row in rows.tolist()], self._tokens)
+        return replace(self, items=[self.items[row] for row in rows.tolist()])
+
+    def texts(self) -> "Premises":
+        """Without their context and template, which would drown a short text in an embedding."""
+        return replace(self, items=[Premise(premise.text) for premise in self.items])
 
     def tokens(self, tokenizer: Tokenizer) -> list[Tokens]:
         known = self._tokens.setdefault(tokenizer, {})
@@ -46,7 +51,9 @@ class Arranger:
         self.manifest, self.tokenizer, self.layout, self.truncate = manifest, tokenizer, layout, truncate
         self.prepare = lru_cache(maxsize=16)(self._prepare)
 
-    def arrange(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray) -> tuple[Sequences, Windows]:
+    def arrange(
+        self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, grouping: Grouping = ON_CPU
+    ) -> tuple[Sequences, Windows]:
         """Pairs are numbered in the order of `wanted.nonzero()`. A model that reads no pairs gets one a premise."""
         prepared = self.prepare(hypotheses)
         rows = np.flatnonzero(wanted.any(1))
@@ -57,7 +64,7 @@ class Arranger:
         fitted = fit_windows(
             tokens, premise, self._room(prepared)[hypothesis], truncate=self.truncate, exact_room=exact_room
         )
-        return Sequences(fitted.tokens, prepared, fitted.window, hypothesis[fitted.pair]), fitted
+        return Sequences(fitted.tokens, prepared, fitted.window, hypothesis[fitted.pair], grouping), fitted
 
     def lengths(self, premises: Premises) -> np.ndarray:
         """How many tokens of each premise the model reads."""

@@ -9,6 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from engine.io import Source, as_table, blocks, open_input, sample_rows, slices
 from engine.settings import ReadOptions
 from engine.text.premises import Premise, Renderer, expected_column
@@ -32,14 +35,28 @@ class Texts:
         return hashlib.sha256(marshal.dumps((list(map(tuple, self.premises)), self.rows), 2)).digest()
 
 
+class _Rendered(Renderer):
+    def __init__(self, premises: Sequence[Premise]) -> None:
+        self._premises, self.columns = premises, ["place"]
+
+    def render(self, batch: pa.RecordBatch | pa.Table) -> list[Premise | str]:
+        return [self._premises[place] for place in batch["place"].to_pylist()]
+
+
 @dataclass(frozen=True)
 class Corpus:
     source: Source
     renderer: Renderer
 
+    @classmethod
+    def of(cls, premises: Sequence[Premise]) -> "Corpus":
+        """Of premises that are already rendered."""
+        source = Source.of(pa.table({"place": range(len(premises))}))
+        return cls(source, _Rendered(premises))
+
     def rendered(self, step: int = 4096) -> Iterator[Premise | str]:
         """Each row's premise or status, rendered `step` rows at a time."""
-        for batch in self.source.batches():
+        for batch in self.source.select(self.renderer.columns).batches():
             for some in slices(batch, step):
                 yield from self.renderer.render(some)
 
@@ -59,6 +76,13 @@ class Corpus:
         """The premises of `rows` random rows, in the order drawn. Blank rows give none."""
         table = sample_rows(self.source.select(self.renderer.columns), rows, seed)
         return [premise for premise in self.renderer.render(table) if isinstance(premise, Premise)]
+
+    def draws(self, count: int, seed: Sequence[int]) -> list[Premise]:
+        """The premises of `count` rows, each drawn on its own, so that one row may come up twice."""
+        numbers = np.random.default_rng(seed).integers(self.survey[0], size=count).tolist()
+        wanted, premises = set(numbers), (row for row in self.rendered() if isinstance(row, Premise))
+        found = {number: premise for number, premise in enumerate(premises) if number in wanted}
+        return [found[number] for number in numbers]
 
     def shuffled(self, rows: int, seed: int) -> list[Premise]:
         """Enough premises to draw `rows` from, despite repeats. The input seeds it too, so new input is drawn anew."""

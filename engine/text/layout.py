@@ -14,11 +14,20 @@ from engine.settings import Layout
 from engine.text.tokens import Frame
 from engine.text.windows import ranges
 
-# A token's attention costs as much as the rest of its layer in a sequence of about this length.
-ATTENTION_PARITY = 1200
-MAX_BRANCH_TOKENS = 384  # in one sequence; attention's memory grows with the square of the length
 MIN_SAVING = 16  # tokens a text. A prefix in the trunk moves the scores, so it has to be worth that.
 TRUNK, PADDING = 0, -1
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How many branches follow one trunk. It changes the cost, and no score."""
+
+    parity: int  # a token's attention costs as much as the rest of its layer in a sequence of about this length
+    most: int  # branch tokens in one sequence; attention's memory grows with the square of the length
+
+
+ON_CPU, ON_GPU = Grouping(1200, 384), Grouping(270, 384)
+IN_BLOCKS = Grouping(20_000, 768)  # where branches cost each other nothing
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,12 @@ class Sequences:
     """The sequences for a set of readings, built a batch at a time."""
 
     def __init__(
-        self, windows: Sequence[np.ndarray], hypotheses: Hypotheses, window: np.ndarray, hypothesis: np.ndarray
+        self,
+        windows: Sequence[np.ndarray],
+        hypotheses: Hypotheses,
+        window: np.ndarray,
+        hypothesis: np.ndarray,
+        grouping: Grouping,
     ) -> None:
         """`window` and `hypothesis` are [readings]."""
         self._hypotheses, frame = hypotheses, hypotheses.frame
@@ -62,7 +76,9 @@ class Sequences:
         self.order = np.argsort(window, kind="stable")
         window, self._branch = window[self.order], hypothesis[self.order]
         branch_lengths = hypotheses.branch_lengths[self._branch]
-        self._first = _group(window, trunk_lengths, branch_lengths) if hypotheses.shared else np.arange(len(window))
+        self._first = (
+            _group(window, trunk_lengths, branch_lengths, grouping) if hypotheses.shared else np.arange(len(window))
+        )
         self._count = np.diff(self._first, append=len(window))
         self._trunk = window[self._first] + len(hypotheses.branch_lengths)
         self.lengths: np.ndarray = self._piece_lengths[self._trunk] + np.add.reduceat(branch_lengths, self._first)
@@ -120,11 +136,11 @@ def _common_start(tokens: Sequence[np.ndarray]) -> np.ndarray:
     return starts[0][: np.cumprod((starts == starts[0]).all(0)).sum()]
 
 
-def _group(window: np.ndarray, trunk_lengths: np.ndarray, branch_lengths: np.ndarray) -> np.ndarray:
+def _group(window: np.ndarray, trunk_lengths: np.ndarray, branch_lengths: np.ndarray, grouping: Grouping) -> np.ndarray:
     """The first reading of each sequence. More groups repeat the trunk more often; fewer make attention dearer."""
     totals = np.bincount(window, branch_lengths, len(trunk_lengths)).astype(np.int64)
-    best = np.sqrt(trunk_lengths * (trunk_lengths + ATTENTION_PARITY))
-    groups = np.maximum(np.rint(totals / best), np.ceil(totals / MAX_BRANCH_TOKENS)).astype(np.int64)
+    best = np.sqrt(trunk_lengths * (trunk_lengths + grouping.parity))
+    groups = np.maximum(np.rint(totals / best), np.ceil(totals / grouping.most)).astype(np.int64)
     before = np.cumsum(branch_lengths) - branch_lengths - (np.cumsum(totals) - totals)[window]
     group = before * groups[window] // totals[window]
     return np.flatnonzero(np.diff(window, prepend=-1) | np.diff(group, prepend=-1))

@@ -1,6 +1,7 @@
 """Writes an ONNX graph node by node, streaming its weights to disk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,7 +30,7 @@ class Builder:
     def __init__(self, weights: BinaryIO, dtype: type[np.floating], prefix: str = "") -> None:
         self.dtype = dtype
         self._weights = weights
-        self._prefix = prefix
+        self._prefix, self._numbers = prefix, count()
         self.nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
@@ -45,7 +46,7 @@ class Builder:
         self.outputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
 
     def op(self, operator: str, *operands: Operand, name: str = "", **attributes: Any) -> str:
-        name = name or f"{self._prefix}{operator}_{len(self.nodes)}"
+        name = name or self._name(operator)
         inputs = [x if isinstance(x, str) else self.constant(x) for x in operands]
         domain = RUNTIME_DOMAIN if operator in RUNTIME_OPERATORS else ""
         self.nodes.append(helper.make_node(operator, inputs, [name], name, domain=domain, **attributes))
@@ -53,9 +54,16 @@ class Builder:
 
     def distinct(self, values: str) -> tuple[str, str]:
         """For a vector: where each distinct value first stands, and which of them each value is."""
-        name = f"{self._prefix}Unique_{len(self.nodes)}"
+        name = self._name("Unique")
         self.nodes.append(helper.make_node("Unique", [values], [name, f"{name}_first", f"{name}_which"], name))
         return f"{name}_first", f"{name}_which"
+
+    def scan(self, body: Callable[..., str], *operands: str) -> str:
+        """What `body` makes of each row of the operands, stacked. It may use any value made before."""
+        outer, self.nodes, rows = self.nodes, [], [self._name("row") for _ in operands]
+        *inputs, output = map(helper.make_empty_tensor_value_info, [*rows, body(*rows)])
+        graph, self.nodes = helper.make_graph(self.nodes, self._name("body"), inputs, [output]), outer
+        return self.op("Scan", *operands, body=graph, num_scan_inputs=len(operands))
 
     def cast(self, value: str, dtype: type) -> str:
         return self.op("Cast", value, to=_element_type(dtype))
@@ -92,6 +100,9 @@ class Builder:
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=9, producer_name="nli-engine")
         path.write_bytes(model.SerializeToString())
+
+    def _name(self, kind: str) -> str:
+        return f"{self._prefix}{kind}_{next(self._numbers)}"
 
 
 def _element_type(dtype: type | np.dtype) -> int:

@@ -3,6 +3,7 @@
 Inputs:  input_ids, position_ids, token_type_ids [batch, length];
          attends [batch, length, length], true where a token (row) sees another (column);
          readout [batch, queries], the tokens whose logits are wanted.
+         In fp32 also those of `block_feed`, which follow from these.
 Output:  logits [batch × queries, classes], or for an embedding model the mean state [batch, width].
 """
 
@@ -12,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from export.graph.architectures import Architecture
+from export.graph.attention import Attend, BlockAttention, FusedAttention
 from export.graph.builder import Builder
-from export.graph.relative import Lookup, RelativeBias
+from export.graph.relative import RelativeBias
 from export.graph.weights import Weights
 
 TYPES = "embeddings.token_type_embeddings.weight"
-MASKED = -30_000.0  # far below any score, and a sum with one still fits fp16
 
 
 def write_graph(
@@ -40,8 +41,7 @@ def write_graph(
 class _Queries:
     """The tokens that a layer computes."""
 
-    mask: str  # [batch, 1, queries, length]
-    lookup: Lookup | None
+    attend: Attend
     rows: str | None = None  # their rows in the [tokens, width] state; None for all
 
 
@@ -51,35 +51,33 @@ class _Encoder:
         self.ids = graph.input("input_ids", np.int64, "batch", "length")
         self.positions = graph.input("position_ids", np.int64, "batch", "length")
         self.attends = graph.input("attends", np.bool_, "batch", "length", "length")
-        self.batch, self.length = graph.size(self.ids, 0), graph.size(self.ids, 1)
-        self.by_sequence = graph.shape(self.batch, -1, model.width)
-        self.mask = self.op("Where", self.attends, graph.floats(0), graph.floats(MASKED))
         self.relative = RelativeBias(graph, model, model.relative, weights, self.positions) if model.relative else None
+        self.for_cpu = graph.dtype == np.float32
+        self.attention = (
+            BlockAttention(graph, model, self.positions, self.relative)
+            if self.for_cpu
+            else FusedAttention(graph, model, self.attends, self.positions, self.relative)
+        )
         # Then the first layer projects each distinct token once. A GPU has no kernel to find them.
-        self.embeds_by_id_alone = graph.dtype == np.float32 and not model.absolute_positions and TYPES not in weights
-        self.everyone = self.queries(self.mask, self.positions)
+        self.embeds_by_id_alone = self.for_cpu and not model.absolute_positions and TYPES not in weights
+        self.everyone = _Queries(self.attention.of_all())
 
     def logits(self) -> str:
-        op, names = self.op, self.model.names
-        readout = self.graph.input("readout", np.int64, "batch", "queries")
-        starts = op("Range", 0, op("Size", self.ids), op("Squeeze", self.length))
-        rows = op("Reshape", op("Add", op("Unsqueeze", starts, [1]), readout), [-1])
-        mask = op("Gather", op("Reshape", self.mask, self.graph.shape(-1, self.length)), rows)
-        mask = op("Reshape", mask, self.graph.shape(self.batch, -1, self.length))
+        graph, op, names = self.graph, self.op, self.model.names
+        readout, length = graph.input("readout", np.int64, "batch", "queries"), graph.size(self.ids, 1)
+        starts = op("Range", 0, op("Size", self.ids), op("Squeeze", length))
+        places = op("Add", op("Unsqueeze", starts, [1]), readout)
+        sees = op("Gather", op("Reshape", self.attends, graph.shape(-1, length)), places)
+        attend = self.attention.of_some(sees, op("GatherElements", self.positions, readout, axis=1))
         # Nothing reads the other tokens' final states, so the last layer skips them.
-        state = self.encode(self.queries(mask, op("GatherElements", self.positions, readout, axis=1), rows))
+        state = self.encode(_Queries(attend, self.attention.rows(op("Reshape", places, [-1]))))
         pooled = self.activate(self.linear(state, names.pooler), self.model.pooler_activation)
         return self.linear(pooled, names.classifier)
 
     def mean_state(self) -> str:
         op, real = self.op, self.real_tokens()
-        state = op("Mul", op("Reshape", self.encode(self.everyone), self.by_sequence), real)
+        state = op("Mul", self.attention.by_sequence(self.encode(self.everyone)), real)
         return op("Div", op("ReduceSum", state, [1], keepdims=0), op("ReduceSum", real, [1], keepdims=0))
-
-    def queries(self, mask: str, positions: str, rows: str | None = None) -> _Queries:
-        return _Queries(
-            self.op("Unsqueeze", mask, [1]), self.relative.lookup(positions) if self.relative else None, rows
-        )
 
     def encode(self, last: _Queries) -> str:
         state = embedded = self.embed()
@@ -97,15 +95,15 @@ class _Encoder:
         words = weights.stored("embeddings.word_embeddings.weight")
         # A table stored in fp16 stays so: it is half of the file, and widening a row is exact.
         words = words if words.dtype == np.float16 else words.astype(graph.dtype, copy=False)
-        state = graph.cast(op("Gather", words, self.ids), graph.dtype)
+        state = graph.cast(op("Gather", words, self.by_token(self.ids)), graph.dtype)
         if self.model.absolute_positions:
             table = weights["embeddings.position_embeddings.weight"][self.model.position_offset :]
-            state = op("Add", state, op("Gather", graph.floats(table), self.positions))
+            state = op("Add", state, op("Gather", graph.floats(table), self.by_token(self.positions)))
         if TYPES in weights:
             table = weights[TYPES]
-            types = graph.input("token_type_ids", np.int64, "batch", "length") if len(table) > 1 else 0
+            types = self.by_token(graph.input("token_type_ids", np.int64, "batch", "length")) if len(table) > 1 else 0
             state = op("Add", state, op("Gather", graph.floats(table), types))
-        return self.norm(op("Reshape", state, [-1, self.model.width]), "embeddings.LayerNorm")
+        return self.norm(state, "embeddings.LayerNorm")
 
     def attend(self, layer: str, state: str, queries: _Queries, first: bool) -> str:
         op, names, model = self.op, self.model.names, self.model
@@ -114,20 +112,14 @@ class _Encoder:
         scale = ((3 if self.relative else 1) * model.width / model.heads) ** -0.5
         scales = {f"{layer}.{names.query}": scale, f"{layer}.{names.key}": 1, f"{layer}.{names.value}": 1}
         if first and self.embeds_by_id_alone and not queries.rows:
-            places, which = self.graph.distinct(op("Reshape", self.ids, [-1]))
+            places, which = self.graph.distinct(self.by_token(self.ids))
             distinct = op("Gather", state, places)
             query, key, value = (op("Gather", self.linear(distinct, *item), which) for item in scales.items())
         else:
             query, key, value = (
                 self.linear(x, *item) for x, item in zip((asking, state, state), scales.items(), strict=True)
             )
-
-        scores_bias = queries.mask
-        if self.relative and queries.lookup:
-            scores_bias = op("Add", self.relative.bias(layer, query, key, scale, queries.lookup), scores_bias)
-        sequences = [op("Reshape", x, self.by_sequence) for x in (query, key, value)]
-        context = op("MultiHeadAttention", *sequences, "", "", scores_bias, num_heads=model.heads, scale=1.0)
-        context = op("Reshape", context, [-1, model.width])
+        context = queries.attend(query, key, value, self.relative.tables(layer, scale) if self.relative else [])
         return self.add_and_norm(asking, context, f"{layer}.{names.attention_out}", f"{layer}.{names.attention_norm}")
 
     def feed_forward(self, layer: str, state: str) -> str:
@@ -141,11 +133,14 @@ class _Encoder:
     def convolve(self, embedded: str, activation: str, groups: int) -> str:
         op, floats = self.op, self.graph.floats
         kernel, bias = self.weights["encoder.conv.conv.weight"], self.weights["encoder.conv.conv.bias"]
-        signal = op(
-            "Transpose", op("Mul", op("Reshape", embedded, self.by_sequence), self.real_tokens()), perm=[0, 2, 1]
-        )
+        signal = op("Transpose", op("Mul", self.attention.by_sequence(embedded), self.real_tokens()), perm=[0, 2, 1])
         signal = op("Conv", signal, floats(kernel), floats(bias), group=groups, pads=[(kernel.shape[2] - 1) // 2] * 2)
-        return self.activate(op("Reshape", op("Transpose", signal, perm=[0, 2, 1]), [-1, self.model.width]), activation)
+        signal = op("Reshape", op("Transpose", signal, perm=[0, 2, 1]), [-1, self.model.width])
+        return self.activate(self.attention.tokens(signal), activation)
+
+    def by_token(self, values: str) -> str:
+        """[batch, length] -> [tokens]"""
+        return self.attention.tokens(self.op("Reshape", values, [-1]))
 
     def real_tokens(self) -> str:
         """[batch, length, 1], 0 for padding. Outside the shared layout the first token sees all real ones."""
@@ -173,7 +168,7 @@ class _Encoder:
         )
 
     def add_and_norm(self, state: str, x: str, linear: str, norm: str) -> str:
-        if self.graph.dtype == np.float32:  # on a CPU the fused operator is four times slower than its parts
+        if self.for_cpu:  # on a CPU the fused operator is four times slower than its parts
             return self.norm(self.op("Add", self.linear(x, linear), state), norm)
         update, bias = self.product(x, linear)
         gain, shift = map(self.graph.floats, self.weights.affine(norm))

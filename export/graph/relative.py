@@ -19,9 +19,18 @@ ALIGNMENT = 8
 class Lookup:
     """For each attention score, where its two terms lie in the flattened [heads, tokens, rows] products."""
 
+    graph: Builder
     of_query: str
     of_key: str
-    shape: str  # [batch, heads, queries, length]
+    shape: str  # of the scores
+
+    def bias(self, *products: str) -> str:
+        """From the queries' and the keys' products with their tables."""
+        op = self.graph.op
+        terms = zip(products, (self.of_query, self.of_key), strict=True)
+        return op(
+            "Reshape", op("Add", *(op("GatherElements", op("Reshape", x, [-1]), at) for x, at in terms)), self.shape
+        )
 
 
 class RelativeBias:
@@ -29,7 +38,6 @@ class RelativeBias:
         self, graph: Builder, model: Architecture, relative: Relative, weights: Weights, positions: str
     ) -> None:
         self._graph, self._model, self._relative, self._weights = graph, model, relative, weights
-        self._positions = positions
         self._embeddings = weights["encoder.rel_embeddings.weight"]
         if relative.normalized:
             gain, shift = weights.affine("encoder.LayerNorm")
@@ -50,47 +58,30 @@ class RelativeBias:
         ends = (table_rows(reaches, relative) // step + 1) * step
         self._end = op("Gather", np.minimum(ends, len(self._embeddings)), which)
 
-    def lookup(self, query_positions: str) -> Lookup:
-        """The same for every layer. `query_positions` is [batch, queries]."""
+    def lookup(self, query_positions: str, key_positions: str, query_numbers: str, key_numbers: str) -> Lookup:
+        """The same for every layer. All four broadcast to the scores. A number is a row of the products."""
         graph, op = self._graph, self._graph.op
-        distance = op("Sub", op("Unsqueeze", query_positions, [1, 3]), op("Unsqueeze", self._positions, [1, 2]))
-        row = op("Sub", op("Gather", self._row_of, op("Add", distance, self._zero)), self._first)
-        row = graph.cast(row, np.int32)
-
-        def places(positions: str, other_axis: int) -> str:
-            count = op("Mul", op("Size", positions), self._model.heads)
-            shape = op("Concat", [self._model.heads], op("Shape", positions), axis=0)
-            token = op("Transpose", op("Reshape", op("Range", 0, count, 1), shape), perm=[1, 0, 2])
-            start = graph.cast(op("Mul", token, op("Sub", self._end, self._first)), np.int32)
-            return op("Add", op("Unsqueeze", start, [other_axis]), row)
-
-        of_query, of_key = places(query_positions, 3), places(self._positions, 2)
-        return Lookup(op("Reshape", of_query, [-1]), op("Reshape", of_key, [-1]), op("Shape", of_query))
-
-    def bias(self, layer: str, query: str, key: str, scale: float, lookup: Lookup) -> str:
-        """`query`, already scaled, and `key` are [tokens, width]."""
-        op, names = self._graph.op, self._model.names
-        shared = self._relative.shares_projections
-        position_keys = self._project(f"{layer}.{names.key if shared else 'attention.self.pos_key_proj'}")
-        position_queries = self._project(f"{layer}.{names.query if shared else 'attention.self.pos_query_proj'}")
-        terms = (
-            self._term(query, position_keys, lookup.of_query),
-            self._term(key, position_queries * scale, lookup.of_key),
+        distance = op("Sub", op("Add", query_positions, self._zero), key_positions)
+        row = op("GatherElements", op("Sub", self._row_of, self._first), op("Reshape", distance, [-1]))
+        row, rows = op("Reshape", graph.cast(row, np.int32), op("Shape", distance)), op("Sub", self._end, self._first)
+        of_query, of_key = (
+            op("Add", graph.cast(op("Mul", x, rows), np.int32), row) for x in (query_numbers, key_numbers)
         )
-        return op("Reshape", op("Add", *terms), lookup.shape)
+        return Lookup(graph, op("Reshape", of_query, [-1]), op("Reshape", of_key, [-1]), op("Shape", of_query))
 
-    def _project(self, name: str) -> np.ndarray:
-        weight, bias = self._weights.affine(name)
-        projected: np.ndarray = self._embeddings @ weight + bias
-        return projected
+    def tables(self, layer: str, scale: float) -> list[str]:
+        """What the queries, which are already scaled, and the keys are multiplied by: each [heads, width, rows]."""
+        names, shared = self._model.names, self._relative.shares_projections
+        return [
+            self._table(f"{layer}.{names.key if shared else 'attention.self.pos_key_proj'}", 1),
+            self._table(f"{layer}.{names.query if shared else 'attention.self.pos_query_proj'}", scale),
+        ]
 
-    def _term(self, content: str, table: np.ndarray, places: str) -> str:
-        op, heads = self._graph.op, self._model.heads
-        by_head = self._graph.floats(table.T.reshape(heads, -1, len(table)))
-        reachable = op("Slice", by_head, self._first, self._end, [2])
-        content = op("Reshape", content, [0, heads, -1])
-        products = op("FusedMatMul", content, reachable, transBatchA=1)
-        return op("GatherElements", op("Reshape", products, [-1]), places)
+    def _table(self, projection: str, scale: float) -> str:
+        weight, bias = self._weights.affine(projection)
+        table = (self._embeddings @ weight + bias) * scale
+        by_head = self._graph.floats(table.T.reshape(self._model.heads, -1, len(table)))
+        return self._graph.op("Slice", by_head, self._first, self._end, [2])
 
 
 def table_rows(distances: np.ndarray, relative: Relative) -> np.ndarray:

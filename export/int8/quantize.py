@@ -7,11 +7,13 @@ so that a row's result does not depend on its batch.
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from threadpoolctl import threadpool_limits
 
 from export.folder import GRAPH, GRAPH_WEIGHTS, TOKENIZER, ModelFolder
 from export.graph.builder import Builder
@@ -21,11 +23,12 @@ from export.session import Feed, Session
 
 CENTRED_ZERO = 128
 GELU_ZERO = 16  # GELU's outputs are hardly ever negative
+GELU_LEAST = -0.17
 LOUD_NEURONS = 16
 
 
 def quantize(exact: ModelFolder, target: Path, feeds: Sequence[Feed], threads: int) -> ModelFolder:
-    """Fill the empty folder `target`. `feeds` are sample batches without padding."""
+    """Fill the empty folder `target`. `feeds` are sample batches; for an older graph, without padding."""
     model = onnx.load(exact.graph, load_external_data=False)
     inputs = dict.fromkeys(node.input[0] for node in model.graph.node if node.op_type == "MatMul")
     moments = _measure(exact, list(inputs), feeds, threads)
@@ -41,13 +44,19 @@ def quantize(exact: ModelFolder, target: Path, feeds: Sequence[Feed], threads: i
 def _measure(exact: ModelFolder, inputs: list[str], feeds: Sequence[Feed], threads: int) -> dict[str, Moments]:
     model = onnx.load(exact.graph, load_external_data=False)
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in inputs)
-    session = Session(exact, threads, graph=model.SerializeToString())
-    moments: dict[str, Moments] = {}
-    for feed in feeds:
-        for name, rows in zip(inputs, session.run(feed)[1:], strict=True):
-            # Products that see only some tokens (the distinct ones, or those read out) cost little, and stay exact.
-            if len(rows) == feed["input_ids"].size:
-                moments.setdefault(name, Moments(rows.shape[1])).add(rows)
+
+    def run(feed: Feed) -> dict[str, np.ndarray]:
+        found = zip(inputs, session.run(feed)[1:], strict=True)
+        # Products that see only some tokens (the distinct ones, or those read out) cost little, and stay exact.
+        return {name: rows for name, rows in found if len(rows) == feed["attention_mask"].sum()}
+
+    session, moments = Session(exact, threads, graph=model.SerializeToString()), dict[str, Moments]()
+    # The batches add up in order, so that the result does not depend on the threads. BLAS's own would only spin.
+    with ThreadPoolExecutor(threads) as pool, threadpool_limits(1, "blas"):
+        for found in map(run, feeds):
+            for name in found.keys() - moments.keys():
+                moments[name] = Moments(found[name].shape[1])
+            list(pool.map(Moments.add, [moments[name] for name in found], found.values()))
     return moments
 
 
@@ -91,27 +100,23 @@ class _Rewriter:
         op, x = self.graph.op, expand.input[0]
         up, bias, down = (self.take(node.input[1]) for node in (expand, gelu, contract))
         moments = self.moments.pop(contract.input[0])
-        covariance = moments.covariance
-        by_loudness = np.argsort(-np.diag(covariance) * np.square(down).sum(1))
-        loud, rest = np.split(by_loudness, [min(LOUD_NEURONS, len(bias) // 8)])
+        loud = np.argsort(-moments.variance * np.square(down).sum(1))[: min(LOUD_NEURONS, len(bias) // 8)]
         exact = op("MatMul", op("BiasGelu", op("MatMul", x, up[:, loud]), bias[loud]), down[loud])
 
-        [(wide, shift)] = self.smoothed(x, [up[:, rest]])
-        wide = op("BiasGelu", wide, bias[rest] + shift)
+        quiet = ~np.isin(np.arange(len(bias)), loud)
+        [(wide, shift)] = self.smoothed(x, [up * quiet])
+        wide = op("Gelu", op("Add", wide, (bias + shift) * quiet))  # quicker than BiasGelu
         # Not centred or smoothed: most of these values are near zero, and either step measured worse.
-        rounded = round_weight(
-            down[rest], moments.mean[rest], covariance[np.ix_(rest, rest)], np.zeros(len(rest)), np.ones(len(rest))
-        )
-        product = self.product(*self.to_bytes(wide, GELU_ZERO), GELU_ZERO, rounded.integers, rounded.scales)
+        rounded = round_weight(down * quiet[:, None], moments, np.zeros(len(bias)), quiet)
+        product = self.product(*self.to_bytes(wide, GELU_ZERO, GELU_LEAST), GELU_ZERO, rounded.integers, rounded.scales)
         self.stand_in(contract, op("Add", product, exact), rounded.shift)
         return {expand.name, gelu.name, contract.name}
 
     def smoothed(self, x: str, weights: list[np.ndarray]) -> list[tuple[str, np.ndarray]]:
         """For each weight, x @ weight less a constant shift, and that shift. They share one quantization of x."""
         op, moments, joined = self.graph.op, self.moments.pop(x), np.hstack(weights)
-        centre, covariance = moments.mean.astype(np.float32), moments.covariance
-        gain = smoothing_gain(joined, covariance)
-        rounded = round_weight(joined, moments.mean, covariance, centre, gain)
+        centre, gain = moments.mean.astype(np.float32), smoothing_gain(joined, moments.variance)
+        rounded = round_weight(joined, moments, centre, gain)
         integers, scale = self.to_bytes(op("Mul", op("Sub", x, centre), gain), CENTRED_ZERO)
         parts = (np.split(part, len(weights), axis=-1) for part in (rounded.integers, rounded.scales, rounded.shift))
         return [
@@ -119,11 +124,11 @@ class _Rewriter:
             for weight, scales, shift in zip(*parts, strict=True)
         ]
 
-    def to_bytes(self, x: str, zero: int) -> tuple[str, str]:
-        """Bytes [tokens, width], and the scale [tokens, 1] that undoes them."""
+    def to_bytes(self, x: str, zero: int, least: float | None = None) -> tuple[str, str]:
+        """Bytes [tokens, width], and the scale [tokens, 1] that undoes them. `least` spares a pass over x."""
         op, floats = self.graph.op, self.graph.floats
         above = op("Mul", op("ReduceMax", x, [1]), floats(1 / (255 - zero)))
-        below = op("Mul", op("ReduceMin", x, [1]), floats(-1 / zero))
+        below = floats(-least / zero) if least else op("Mul", op("ReduceMin", x, [1]), floats(-1 / zero))
         scale = op("Max", above, below, floats(1e-12))
         zeros = op("Expand", np.array(zero, np.uint8), self.graph.size(x, 0))
         return op("QuantizeLinear", x, op("Reshape", scale, [-1]), zeros, axis=0), scale

@@ -240,14 +240,14 @@ def test_whoever_changes_the_converter_decides_whether_scores_change():
     root, state = Path(__file__).parents[2] / "export", hashlib.sha256()
     for path in sorted([*root.glob("graph/*.py"), *root.glob("int8/*.py")]):
         state.update("".join(re.sub("#.*", "", path.read_text()).split()).encode())
-    assert (CONVERTER, state.hexdigest()[:12]) == (1, "aab49be9f835")
+    assert (CONVERTER, state.hexdigest()[:12]) == (1, "XXXX")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_fingerprint_does_not_depend_on_the_machines_rounding(model, tmp_path, monkeypatch, precision):
     here = resolve(Settings(model=model, precision=precision)).manifest
-    project = RelativeBias._project
-    monkeypatch.setattr(RelativeBias, "_project", lambda *call: np.nextafter(project(*call), 1))
+    table = RelativeBias._table
+    monkeypatch.setattr(RelativeBias, "_table", lambda self, name, scale: table(self, name, scale * (1 + 1e-6)))
     monkeypatch.setenv("NLI_ENGINE_CACHE", str(tmp_path / "cache"))
     there = resolve(Settings(model=shutil.copytree(model, tmp_path / "copy"), precision=precision)).manifest
     assert here.fingerprint == there.fingerprint

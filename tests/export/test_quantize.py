@@ -14,6 +14,7 @@ from engine.model.calibration import shipped_sample
 from engine.model.resolving import converted
 from engine.text.tokens import Tokenizer
 from export.int8.rounding import Moments, round_weight, smoothing_gain
+from export.session import Session
 
 TASK = Task.from_labels(["money", "sport", "war"])
 
@@ -55,7 +56,7 @@ def test_this_processor_multiplies_the_largest_bytes_exactly(rows):
     weight = (
         random.choice([-1.0, 0, 1], (1000, 64)) * (np.arange(1000) % 4 % 3 > 0)[:, None]
     )  # ±127 in rows 1, 2, 5, 6…
-    integers = round_weight(weight, moments.mean, moments.covariance, moments.mean, np.ones(1000)).integers
+    integers = round_weight(weight, moments, moments.mean, np.ones(1000)).integers
     assert np.abs(integers).max() == 127
     graph = onnx.parser.parse_model(
         '<ir_version: 9, opset_import: ["": 20]> g (uint8[n,k] x) => (int32[n,m] y) { y = MatMulInteger(x, w) }'
@@ -105,9 +106,35 @@ def test_rounding_beats_rounding_to_nearest_on_correlated_inputs():
     x = (random.normal(size=(4000, 20)) @ random.normal(size=(20, 200)) + 3).astype(np.float32)
     weight, moments = random.normal(size=(200, 30)).astype(np.float32), Moments(200)
     moments.add(x[:2000])
-    centre, gain, unseen = moments.mean, smoothing_gain(weight, moments.covariance), x[2000:]
-    rounded = round_weight(weight, moments.mean, moments.covariance, centre, gain)
+    centre, gain, unseen = moments.mean, smoothing_gain(weight, moments.variance), x[2000:]
+    rounded = round_weight(weight, moments, centre, gain)
     ours = (unseen - centre) * gain @ rounded.integers * rounded.scales + rounded.shift
     step = np.abs(weight).max(0) / 63
     nearest = unseen @ (np.rint(weight / step) * step)
     assert np.abs(ours - unseen @ weight).mean() < 0.5 * np.abs(nearest - unseen @ weight).mean()
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_near_ties_are_scored_again_so_int8_keeps_the_labels(model, tmp_path, multi_label):
+    texts, task = tiny.corpus(1500), Task.from_labels(tiny.WORDS[:6], multi_label=multi_label)
+    if multi_label:
+        middles = np.median(tiny.scores(Classifier(task, model=model).classify(texts[:50])), 0).tolist()
+        task = replace(task, labels=tuple(replace(own, threshold=middles.pop(0)) for own in task.labels))
+    alone = export_model(model, tmp_path / "made", precision="int8").path
+    exact, kept, rough = (
+        Classifier(task, **settings).classify(texts)["prediction"].to_pylist()
+        for settings in ({"model": model}, {"model": model, "precision": "int8"}, {"model": alone})
+    )
+    flips = [sum(ours != theirs for ours, theirs in zip(some, exact, strict=True)) for some in (kept, rough)]
+    assert flips[0] <= 2 < 10 <= flips[1]
+
+
+def test_a_lone_sequence_runs_on_every_core_with_the_same_result(model, monkeypatch):
+    monkeypatch.setattr("engine.runtime.team.MIN_LENGTH", 20)
+    monkeypatch.setattr("engine.runtime.team.REPAYING_TOKENS", 100)
+    opened = []
+    monkeypatch.setattr("engine.runtime.team.Session", lambda *given: opened.append(given[1]) or Session(*given))
+    classifier = Classifier(TASK, model=model, layout="shared", threads=3)
+    scores = [tiny.scores(classifier.classify(" ".join(tiny.WORDS[:12]))) for _ in range(6)]
+    assert opened == [3]
+    np.testing.assert_allclose(scores[0], scores[-1], atol=1e-6)

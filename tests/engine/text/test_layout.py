@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.runtime.batching import batches
-from engine.text.layout import Hypotheses, Sequences
+from engine.text.layout import ON_CPU, Hypotheses, Sequences
 from engine.text.premises import Part
 from engine.text.tokens import Frame, Tokens
 from engine.text.windows import fit_windows
@@ -20,7 +20,7 @@ def test_each_reading_sees_exactly_its_own_pair(texts, hypotheses, layout, rando
     pairs = [(t, h) for t in range(len(texts)) for h in range(len(hypotheses)) if random.random() < 0.6] or [(0, 0)]
     random.shuffle(pairs)
     prepared = Hypotheses([np.array(ids) for ids in hypotheses], FRAME, layout)
-    sequences, seen = Sequences([np.array(ids) for ids in texts], prepared, *np.array(pairs).T), []
+    sequences, seen = Sequences([np.array(ids) for ids in texts], prepared, *np.array(pairs).T, ON_CPU), []
     for item in batches(sequences.lengths, 200, 8, 512):
         batch = sequences.batch(*item)
         feed = batch.feed
