@@ -2,7 +2,10 @@
 
 import logging
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,21 +14,23 @@ import torch
 from scipy import special
 
 from engine.analysis import Counts, overall, pack_hashes, plain
-from engine.io import writing_folder
-from engine.model import default_embedder, with_model
-from engine.predict import ExactPredictor, Job, predict_all
+from engine.io import Journal, writing_folder
+from engine.model import CALIBRATION_ROWS, Arbiter, Sample, Scorer, default_embedder, to_int8, with_model
+from engine.predict import ExactPredictor, Job, Predictions, predict_all
 from engine.predict.agreement import RISK, Comparison, Head, lower_bound
 from engine.runtime import Meter
 from engine.task import GivenTask, Task, required_task, task_path
 from engine.text import Corpus, Premise, Premises, open_corpus
+from export.atomic import remove
 from export.errors import UsageError
-from export.folder import ModelFolder
+from export.folder import INT8, ModelFolder
 from training.learning import Classifying, Examples, Schedule, fit, for_fixed_head, head_kind, progress_file, record_of
 from training.model import Student, last_layer, new_student, save_student, write_model_card
 from training.settings import DistillKeywords, DistillOptions
 
 log = logging.getLogger(__name__)
 
+AGREEMENT = 0.95
 MIN_TEXTS = 50
 HELD_SHARE = 0.1
 SURE = 1e-3  # scores nearer to 0 or 1 than this are all alike to the head
@@ -46,17 +51,15 @@ def distill(
         teacher = Job(found, replace(settings, cache=settings.cache or saved))  # its scores are the saved progress
         name = chosen.student or default_embedder(teacher.manifest)
         student = new_student(replace(settings, model=name, revision=None), found.names, head=head_kind(found))
-        advice = "" if settings.precision or settings.layout else " --precision int8 and --layout shared are faster."
-        log.info(f"Labelling {len(premises):,} texts.{advice}")
-        taught = predict_all(teacher.exact, premises, Meter())
-        held, targets = round(HELD_SHARE * len(premises)), taught.ruled_scores.clip(0, 1)
+        taught, about = _label(teacher, premises)
+        held, targets = round(HELD_SHARE * len(premises)), _targets(taught)
         record = _learn(student, Examples(Premises(premises[held:]), targets[held:], found.multi_label), chosen, saved)
-        folder = save_student(
-            student, target, output.name, pack_hashes([], teacher.manifest.trained_on, found.tuned_on)
-        )
+        hashes = pack_hashes([], teacher.manifest.trained_on, found.tuned_on)
+        folder = save_student(student, target, output.name, hashes)
         found = for_fixed_head(replace(found, blend=None, temperature=None))  # the student has learnt their scores
-        record |= {"teacher": {key: teacher.record()[key] for key in ("model", "revision", "settings")}}
-        record |= _agreement(folder, student, found, premises[:held], taught.chosen[:held])
+        measure = partial(_agreement, found, premises[:held], taught.chosen[:held])
+        record |= {"teacher": about} | measure(student.scorer(folder))
+        record |= {"int8": _add_int8(folder, student, premises[held:], measure, record["agreement"])}
         record |= {"seconds": round(time.monotonic() - started, 1)}
         write_model_card(target, found, record)
         folder.seal()
@@ -77,6 +80,24 @@ def _sample(corpus: Corpus, options: DistillOptions) -> list[Premise]:
             f"The sample has {len(premises)} distinct texts, and distill needs {MIN_TEXTS}, or better thousands."
         )
     return premises
+
+
+def _label(teacher: Job, premises: list[Premise]) -> tuple[Predictions, dict[str, Any]]:
+    """The teacher's predictions and its record. Unless a speed setting is given, it runs under --agreement."""
+    settings, scorer = teacher.settings, teacher.exact.scorer
+    if not (settings.agreement or settings.precision or settings.layout or scorer.manifest.head):
+        teacher = Job(teacher.task, replace(settings, agreement=AGREEMENT), lambda _: scorer)
+    log.info(f"Labelling {len(premises):,} texts.")
+    certificate = teacher.certify(Corpus.of(premises), Journal(), Meter())
+    taught, record = predict_all(teacher.predictor(certificate), premises, Meter()), teacher.record(certificate)
+    return taught, {key: record[key] for key in ("model", "revision", "settings")}
+
+
+def _targets(taught: Predictions) -> np.ndarray:
+    """The labels that a cascade left unscored share what is left."""
+    scores = taught.ruled_scores.clip(0, 1)
+    left = (1 - np.nansum(scores, 1, keepdims=True)).clip(0) / np.isnan(scores).sum(1, keepdims=True).clip(1)
+    return np.where(np.isnan(scores), left, scores).astype(np.float32)
 
 
 def _learn(student: Student, examples: Examples, options: DistillOptions, saved: Path) -> dict[str, Any]:
@@ -100,11 +121,27 @@ def _fit_head(student: Student, objective: Classifying) -> None:
     classifier.load_state_dict({"weight": torch.tensor(weights.T / scale), "bias": torch.tensor(bias)}, strict=False)
 
 
-def _agreement(
-    folder: ModelFolder, student: Student, task: Task, premises: list[Premise], teacher: np.ndarray
-) -> dict[str, Any]:
-    """Of the exported graph."""
-    chosen = predict_all(ExactPredictor(task, student.scorer(folder)), premises, Meter()).chosen
+def _add_int8(
+    folder: ModelFolder,
+    student: Student,
+    premises: list[Premise],
+    measure: Callable[[Scorer], dict[str, Any]],
+    agreement: float,
+) -> bool:
+    """Whether the folder got an int8 graph, which CPUs then use. It must agree with the teacher as often as fp32."""
+    (target := folder.path / INT8).mkdir()
+    with suppress(UsageError):  # the architecture has no int8, or int8 damages it
+        small = to_int8(folder, target, Sample("your", premises[:CALIBRATION_ROWS], ("",)), torch.get_num_threads())
+        scorer = student.scorer(small)
+        if measure(replace(scorer, arbiter=Arbiter(folder, small.manifest, scorer.device)))["agreement"] >= agreement:
+            small.seal()
+            return True
+    remove(target)
+    return False
+
+
+def _agreement(task: Task, premises: list[Premise], teacher: np.ndarray, scorer: Scorer) -> dict[str, Any]:
+    chosen = predict_all(ExactPredictor(task, scorer), premises, Meter()).chosen
     agreeing = Comparison(chosen, teacher).agreeing
     return {
         "held_out_rows": len(premises),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from engine.model.scorer import Scorer
-from engine.text import MAX_BRANCH_TOKENS, Premise
+from engine.text import ON_CPU, Premise
 
 CHUNK_SECONDS = 25  # at the device's nominal speed
 BYTES_A_TOKEN = 4.5
@@ -24,7 +24,7 @@ class ChunkBudget:
         operations = 24 * scorer.manifest.layers * scorer.manifest.width**2  # for one token
         branches = scorer.arranger.prepare(hypotheses).branch_lengths
         overhead = float(branches.sum())
-        readings = len(branches) if scorer.layout == "pair" else 1 + overhead / MAX_BRANCH_TOKENS
+        readings = len(branches) if scorer.layout == "pair" else 1 + overhead / ON_CPU.most
         return cls(CHUNK_SECONDS * scorer.device.nominal_speed / operations, len(hypotheses), readings, overhead)
 
     def scaled(self, share: float) -> "ChunkBudget":

@@ -44,6 +44,9 @@ class Embedder:
 
     def embed(self, premises: Premises, meter: Meter) -> np.ndarray:
         """[premises, width], each of length 1."""
-        sequences, fitted = self._arranger.arrange(premises, ("",), np.ones((len(premises), 1), bool))
-        vectors = fitted.mean(self._runner.run(sequences, meter))
-        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+        known = premises.embeddings.setdefault(self, {})
+        if len(new := replace(premises, items=[premise for premise in premises.items if premise not in known])):
+            sequences, fitted = self._arranger.arrange(new, ("",), np.ones((len(new), 1), bool))
+            vectors = fitted.mean(self._runner.run(sequences, meter))
+            known.update(zip(new.items, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
+        return np.array([known[premise] for premise in premises.items], np.float32)

@@ -11,13 +11,14 @@ from engine.model.cache import ScoreCache
 from engine.model.embedder import Embedder, embedder_for
 from engine.model.entailment import find_outputs
 from engine.model.gpu_check import check_gpu
+from engine.model.near_ties import Arbiter
 from engine.model.resolving import resolve
 from engine.model.scorer import HeadScorer, Scorer
 from engine.runtime import Device, Runner, cpu_count, find_runtime
-from engine.settings import DEFAULT_MODEL, Settings
+from engine.settings import DEFAULT_MODEL, Layout, Settings
 from engine.text import Arranger, Tokenizer
 from export.errors import UsageError
-from export.folder import Manifest, ModelFolder, is_runnable, open_folder
+from export.folder import INT8, Manifest, ModelFolder, is_runnable, open_folder
 from export.identity import digest
 from export.store import entry_path, entry_revision
 
@@ -36,7 +37,15 @@ def load_scorer(settings: Settings) -> Scorer:
     if device.is_gpu:
         # In fp32, except a folder exported in fp16: that was measured against fp32 on a CPU when it was made.
         check_gpu(runner, arranger.tokenizer, lambda: resolve(replace(settings, precision=None)))
-    return scorer_of(arranger, runner, settings, scores)
+    return replace(scorer_of(arranger, runner, settings, scores), arbiter=_arbiter(folder, layout, device, settings))
+
+
+def _arbiter(folder: ModelFolder, layout: Layout, device: Device, settings: Settings) -> Arbiter | None:
+    """Another layout than the model's own is further from exact than int8 is, so fp32 would mend little."""
+    if folder.manifest.precision != "int8" or layout != folder.manifest.layout:
+        return None
+    exact = resolve(replace(settings, precision=None))
+    return Arbiter(exact, folder.manifest, device) if exact.manifest.precision == "fp32" else None
 
 
 def scorer_of(arranger: Arranger, runner: Runner, settings: Settings, cache: ScoreCache | None = None) -> Scorer:
@@ -65,6 +74,8 @@ def place_model(settings: Settings) -> tuple[ModelFolder, Device]:
     )
     usual = runtime.precisions[device.kind][0]
     if runtime.runs_graphs:
+        if not (settings.precision or device.is_gpu) and (path / INT8).exists():
+            settings = replace(settings, precision="int8")
         return resolve(settings, usual), device
     # The fp32 folder gives the tokenizer and the commit.
     exact, precision = resolve(replace(settings, precision=None)), settings.precision or usual

@@ -15,7 +15,7 @@ from engine.text import Tokenizer
 from export.check import check
 from export.checkpoint import fetch
 from export.errors import UsageError
-from export.folder import CONVERTER, ModelFolder, Precision, has_checkpoint, is_runnable, open_folder
+from export.folder import CONVERTER, INT8, ModelFolder, Precision, has_checkpoint, is_runnable, open_folder
 from export.store import cached, entry_path, entry_revision
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,11 @@ def resolve(settings: Settings, default: Precision = "fp32") -> ModelFolder:
     if not exact.manifest.head:
         find_outputs(exact.manifest, settings)  # refuse before the slow part
     threads = settings.threads or cpu_count()
-    if precision == "int8":
-        return _derived(exact, precision, lambda target: to_int8(exact, target, shipped_sample(), threads))
-    return _derived(exact, precision, lambda target: _to_fp16(model, exact, target, threads))
+    if precision == "fp16":
+        return _derived(exact, _cached(exact, precision, lambda target: _to_fp16(model, exact, target, threads)))
+    if (exact.path / INT8).exists():
+        return _derived(exact, open_folder(exact.path / INT8))
+    return _derived(exact, _cached(exact, precision, lambda target: to_int8(exact, target, shipped_sample(), threads)))
 
 
 def converted(model: str, revision: str | None, *, embeds: bool = False) -> ModelFolder:
@@ -85,7 +87,7 @@ def to_int8(exact: ModelFolder, target: Path, sample: Sample, threads: int) -> M
             f"{exact.manifest.source} cannot be converted to int8: that takes a DeBERTa-v2/v3, BERT, DistilBERT, "
             "RoBERTa or XLM-R checkpoint, or its fp32 folder from `engine export`."
         )
-    log.info("Fitting %s to int8 on %s text. This takes a minute or two.", exact.manifest.source, sample.name)
+    log.info("Fitting %s to int8 on %s text. This takes up to a minute.", exact.manifest.source, sample.name)
     tokenizer = Tokenizer(exact)
     folder = quantize(exact, target, sample.to_fit(exact, tokenizer), threads)
     return check(folder, exact, sample.to_check(exact, tokenizer), sample.name, threads)
@@ -99,9 +101,13 @@ def _to_fp16(model: str, exact: ModelFolder, target: Path, threads: int) -> Mode
     return check(folder, exact, sample.to_check(exact, Tokenizer(exact)), sample.name, threads)
 
 
-def _derived(exact: ModelFolder, precision: Precision, build: Callable[[Path], ModelFolder]) -> ModelFolder:
-    """Stored by the content of the fp32 folder, which also lends it its description."""
-    folder = cached(entry_path(exact.manifest.former_fingerprint, None, precision), build)
+def _cached(exact: ModelFolder, precision: Precision, build: Callable[[Path], ModelFolder]) -> ModelFolder:
+    """Stored by the content of the fp32 folder."""
+    return cached(entry_path(exact.manifest.former_fingerprint, None, precision), build)
+
+
+def _derived(exact: ModelFolder, folder: ModelFolder) -> ModelFolder:
+    """The fp32 folder lends it its description."""
     own = {name: getattr(folder.manifest, name) for name in CONVERTED_FIELDS}
     return ModelFolder(folder.path, replace(exact.manifest, **own))
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from engine.model.cache import PairKeys, ScoreCache
 from engine.model.logits import LOGITS, unscored
+from engine.model.near_ties import Arbiter
 from engine.runtime import Device, Meter, Runner
 from engine.settings import Layout
 from engine.task import Task
 from engine.text import Arranger, Premises, Windows
 from export.errors import UsageError
-from export.folder import Manifest, ModelFolder
+from export.folder import Manifest
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Scorer:
     contradiction: int | None
     cache: ScoreCache | None = None
     none_logit: float = 0  # of a last, blank hypothesis
+    arbiter: Arbiter | None = None
 
     @property
     def manifest(self) -> Manifest:
@@ -64,6 +66,19 @@ class Scorer:
         if (missing := wanted & np.isnan(logits["entailment"])).any():
             logits[missing] = self.score(premises, hypotheses, missing, meter)[missing]
 
+    @property
+    def near_tie(self) -> float:
+        """Logits that are nearer than this need `rescore`. 0 if nothing can score them better."""
+        return self.arbiter.margin if self.arbiter else 0
+
+    def rescore(
+        self, logits: np.ndarray, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter
+    ) -> None:
+        """Replace the `wanted` int8 logits by fp32's."""
+        if self.arbiter and wanted.any():
+            exact = self.variant(self.layout, self.arbiter.runner)
+            logits[wanted] = exact.score(premises, hypotheses, wanted, meter)[wanted]
+
     def for_task(self, task: Task) -> "Scorer":
         """Refuses a task that this model cannot do."""
         if task.needs_contradiction and self.contradiction is None:
@@ -93,14 +108,14 @@ class Scorer:
         """With `memory` as its cache, unless it has one."""
         return self if self.cache else replace(self, cache=memory)
 
-    def variant(self, layout: Layout, folder: ModelFolder | None = None) -> "Scorer":
-        """In another layout, and with `folder` in another precision."""
-        runner = Runner(folder, self.device) if folder else self.runner
+    def variant(self, layout: Layout, runner: Runner | None = None) -> "Scorer":
+        """In another layout, and with `runner` in another precision."""
+        runner = runner or self.runner
         arranger = Arranger(runner.folder.manifest, self.arranger.tokenizer, layout, self.arranger.truncate)
-        return replace(self, arranger=arranger, runner=runner)
+        return replace(self, arranger=arranger, runner=runner, arbiter=None)
 
     def _compute(self, premises: Premises, hypotheses: tuple[str, ...], wanted: np.ndarray, meter: Meter) -> np.ndarray:
-        sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted)
+        sequences, fitted = self.arranger.arrange(premises, hypotheses, wanted, self.runner.grouping)
         outputs = self.runner.run(sequences, meter)
         entailment = outputs[:, self.entailment]
         margin = entailment - (np.nan if self.contradiction is None else outputs[:, self.contradiction])

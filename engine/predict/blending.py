@@ -16,8 +16,8 @@ class Blender:
         assert task.blend
         self._blend, fit = task.blend, task.blend.fit
         task.blend_columns(scorer.manifest.origin, fit["embedder_origin"])  # refuses before anything is downloaded
-        self._embedder = load_embedder(scorer, settings, fit["embedder"], fit["embedder_revision"])
-        self._columns = task.blend_columns(scorer.manifest.origin, self._embedder.manifest.origin)
+        self.embedder = load_embedder(scorer, settings, fit["embedder"], fit["embedder_revision"])
+        self._columns = task.blend_columns(scorer.manifest.origin, self.embedder.manifest.origin)
 
     def shifts(self, premises: Premises, meter: Meter, cache: ScoreCache | None) -> np.ndarray:
         """[premises, labels]. They are kept in the cache as if they were logits, so a known text needs no model."""
@@ -26,7 +26,7 @@ class Blender:
         if cache:
             cache.read(keys, np.ones(found.shape, bool), found)
         if (new := np.isnan(found["margin"]).any(1)).any():
-            embeddings = embed_texts(self._embedder, premises.take(np.flatnonzero(new)).items, meter)
+            embeddings = self.embedder.embed(premises.take(np.flatnonzero(new)).texts(), meter)
             found["margin"][new] = self._blend.shifts(embeddings)
             if cache:
                 cache.write(keys, np.broadcast_to(new[:, None], found.shape), found)
@@ -34,5 +34,4 @@ class Blender:
 
 
 def embed_texts(embedder: Embedder, premises: Sequence[Premise], meter: Meter) -> np.ndarray:
-    """Without their context and template, which would drown a short text."""
-    return embedder.embed(Premises([Premise(premise.text) for premise in premises]), meter)
+    return embedder.embed(Premises(premises).texts(), meter)

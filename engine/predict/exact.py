@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.model import ChunkBudget, ScoreCache, Scorer, any_truncated, unscored
 from engine.predict.blending import Blender
-from engine.predict.predictions import Predictions, decide, deciding
+from engine.predict.predictions import Predictions, decide, deciding, near_ties
 from engine.predict.rules import apply_rules
 from engine.runtime import Meter
 from engine.settings import Settings
@@ -20,12 +20,15 @@ class ExactPredictor:
     def __init__(self, task: Task, scorer: Scorer, settings: Settings | None = None) -> None:
         """`settings` say where a blend's embedding model runs."""
         self.task, self.scorer = task, scorer.for_task(task)
-        self._blender = task.blend and Blender(task, scorer, settings or Settings())
+        self._blender = Blender(task, scorer, settings or Settings()) if task.blend else None
+        self.embedder = self._blender.embedder if self._blender else None
 
     @cached_property
     def identity(self) -> bytes:
         sets = filter(None, (self.task.hypotheses, self.task.rule_hypotheses))
-        return digest(self.task.to_dict(), *map(self.scorer.identity, sets))
+        return digest(
+            self.task.to_dict(), *map(self.scorer.identity, sets), *["near-ties"] * bool(self.scorer.near_tie)
+        )
 
     @cached_property
     def budget(self) -> ChunkBudget:
@@ -40,8 +43,11 @@ class ExactPredictor:
         logits = unscored(len(premises), len(self.task.labels))
         ruling = apply_rules(self.task, self.scorer, premises, logits, meter)
         self.scorer.fill(logits, premises, self.task.hypotheses, ruling.open, meter)
-        values = deciding(self.task, logits) + self.shifts(premises, meter)
-        return decide(self.task, values, ruling, any_truncated(logits))
+        shifts = self.shifts(premises, meter)
+        if margin := self.scorer.near_tie:
+            close = near_ties(self.task, np.where(ruling.open, deciding(self.task, logits) + shifts, np.nan), margin)
+            self.scorer.rescore(logits, premises, self.task.hypotheses, close, meter)
+        return decide(self.task, deciding(self.task, logits) + shifts, ruling, any_truncated(logits))
 
     def shifts(self, premises: Premises, meter: Meter) -> np.ndarray:
         """[premises, labels]: what the blend adds to the logits."""

@@ -89,6 +89,22 @@ def scores_of(task: Task, logits: np.ndarray) -> np.ndarray:
     return (weights / np.nansum(weights, axis=1, keepdims=True)).astype(np.float32)
 
 
+def near_ties(task: Task, logits: np.ndarray, margin: float) -> np.ndarray:
+    """[rows, labels]: the pairs whose `deciding` logits could change a prediction by moving less than `margin`."""
+    margin *= 2 if task.judges_alone else 1  # such a logit is the difference of two, whose errors are opposed
+    if task.multi_label:
+        return np.abs(logits - threshold_logits(task)) < margin
+    leading = logits > np.fmax.reduce(logits, axis=1, keepdims=True) - margin
+    return leading & (leading.sum(1, keepdims=True) > 1)
+
+
+def threshold_logits(task: Task) -> np.ndarray:
+    """[labels], of a multi-label task."""
+    thresholds = np.array(task.thresholds, np.float64)
+    with np.errstate(divide="ignore"):
+        return (np.log(thresholds) - np.log1p(-thresholds)) * (task.temperature or 1)
+
+
 def choose(task: Task, scores: np.ndarray) -> np.ndarray:
     """[rows, labels] of bool. Ties go to the earlier label, and an unscored label is never chosen."""
     if task.multi_label:

@@ -80,6 +80,8 @@ class _Conditions:
     def _margins(self, hypothesis: str, rows: np.ndarray) -> np.ndarray:
         hypotheses, logits = next(table for table in self._tables if hypothesis in table[0])
         column, wanted = hypotheses.index(hypothesis), np.zeros(logits.shape, bool)
-        wanted[:, column] = rows
+        wanted[:, column] = rows & np.isnan(logits["margin"][:, column])
         self._scorer.fill(logits, self._premises, hypotheses, wanted, self._meter)
+        close = wanted & (np.abs(logits["margin"]) < 2 * self._scorer.near_tie)
+        self._scorer.rescore(logits, self._premises, hypotheses, close, self._meter)
         return logits["margin"][:, column]

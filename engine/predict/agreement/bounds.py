@@ -1,6 +1,5 @@
 """The tests that a cascade must pass on a sample."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +7,6 @@ from scipy import special
 
 RISK = 0.05  # of a run's output falling short of the promise
 LABEL_ALARM = 0.01
-
-
-def sample_size(target: float, texts: int) -> int:
-    """Enough for a cascade that errs about half as often as allowed to pass.
-
-    A larger sample lets a cheaper cascade pass, which a large corpus repays: hence the last term.
-    """
-    return math.ceil(max(125 / math.sqrt(1 - target), 8 / (1 - target), (texts / 7) ** (2 / 3)))
 
 
 def lower_bound(agreeing: int, rows: int, risk: float) -> float:

@@ -10,38 +10,44 @@ from engine.predict.agreement.beliefs import Head, Noise, shared_features, usual
 from engine.predict.agreement.bounds import Comparison
 from engine.predict.agreement.cascade import Cascade
 from engine.predict.agreement.plan import Plan
+from engine.predict.agreement.sizing import Rung
 from engine.predict.agreement.stages import Prices, Stage
-from engine.predict.predictions import choose, deciding, scores_of
+from engine.predict.predictions import choose, deciding, scores_of, threshold_logits
 from engine.task import Task
 
-TOLERANCES = 0.4 * 0.84 ** np.arange(54)
+MAX_TOLERANCE, STEP = 0.5, 0.84
+TOLERANCES = 0.4 * STEP ** np.arange(0, 54, 2)
 AIM = 0.6  # of the allowed disagreement; the rest is the margin that certifying needs
-STRICTER, LOOSER = 7, 7  # rungs of the ladder on either side of the tolerance aimed at
-# Further rungs below those. A lucky fit aims too high, and if the first rung fails the whole input is scored exactly.
-SAFETY = np.array([1 / 3, 1 / 12])
-RARE_ROWS = 5
+# The ladder's rungs, as steps from the tolerance aimed at. It starts far stricter, because a lucky fit aims too high,
+# and if the first rung fails the whole input is scored exactly.
+STEPS = np.array([*range(24, 7, -2), *range(7, -8, -1)])
+RARE_ROWS, RARE_SHARE = 5, 1 / 60
 CARE = 0.2  # a label's doubts count in proportion to its rarity to this power, which evens out recall
+DRIFT_ALARM = 0.01
 
 
 @dataclass(frozen=True)
-class Rung:
-    cascade: Cascade
-    cost: float  # against exact scoring
+class Ladder:
+    rungs: list[Rung]  # one cascade at several tolerances, the strictest first
+    minority: float  # the share of rows with another label than the majority's
+    mistakes: np.ndarray  # [rows]: those that the cascade gets wrong at the tolerance aimed at
+
+    def has_drifted(self, earlier: int) -> bool:
+        """Whether it errs more often after the first `earlier` rows than chance explains."""
+        wrong, rows = int(self.mistakes.sum()), len(self.mistakes)
+        return bool(special.bdtr(self.mistakes[:earlier].sum(), wrong, earlier / rows) < DRIFT_ALARM)
 
 
 # On such small matrices more threads only wait for each other.
 @threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
-def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
-    """One cascade at several tolerances, the strictest first."""
-    exact = deciding(task, plan.exact).astype(np.float64)
-    chosen, everything = choose(task, scores_of(task, exact + plan.shifts)), np.ones(exact.shape, bool)
-    shifts = np.broadcast_to(plan.shifts, exact.shape)
+def fit_ladder(plan: Plan, task: Task, prices: Prices, target: float) -> Ladder:
+    exact, shifts = deciding(task, plan.exact).astype(np.float64), plan.shifts
+    chosen, everything = choose(task, scores_of(task, exact + shifts)), np.ones(exact.shape, bool)
     # The sample's int8 logits are stood in for by exact ones with int8's errors; certifying uses real ones.
     errors = np.random.default_rng(0).choice(plan.int8_errors, exact.shape) if len(plan.int8_errors) else 0
     tables = {Stage.SHARED: plan.shared, Stage.INT8: exact + errors, Stage.PAIRS: exact}
 
-    def replay(cascade: Cascade, features: np.ndarray) -> tuple[float, bool]:
-        """The cost, and whether the cascade is within the aim."""
+    def replay(cascade: Cascade, features: np.ndarray) -> tuple[Rung, Comparison]:
         costs = [prices.embedding * float(plan.lengths.sum()) * (cascade.head is not None)]
 
         def ask(stage: Stage, wanted: np.ndarray) -> np.ndarray:
@@ -52,23 +58,26 @@ def ladder(plan: Plan, task: Task, prices: Prices, target: float) -> list[Rung]:
         comparison = Comparison(choose(task, scores_of(task, settled.logits + shifts)), chosen)
         # A few hundred rows cannot show a rate of 1%, so the modelled doubt counts as much as the rows seen wrong.
         wrong = (1 - comparison.agreeing / len(exact) + settled.doubt.mean()) / 2
-        good = wrong <= AIM * (1 - target) and comparison.keeps_rare_labels(target)
-        return sum(costs) / prices.of(Stage.PAIRS, everything, plan.lengths), good
+        return Rung(cascade, sum(costs) / prices.of(Stage.PAIRS, everything, plan.lengths), wrong), comparison
 
     # A branch tells less than a pair does, and pays only where it is much cheaper.
-    shortlist = min(2.5 * prices.branch_lengths.mean() / prices.pairs(plan.lengths).mean(), 1)
+    shortlist = min(2.5 * prices.branch_share(plan.lengths), 1)
     aimed = []
     for cascade, features in _candidates(plan, task, exact, chosen, float(np.median(prices.pairs(plan.lengths)))):
-        for index in range(0, len(TOLERANCES), 2):
-            cascade = replace(cascade, tolerance=TOLERANCES[index], shortlist=shortlist * TOLERANCES[index])
-            cost, good = replay(cascade, features)
-            if good:
+        for tolerance in TOLERANCES:
+            rung, comparison = replay(replace(cascade, tolerance=tolerance, shortlist=shortlist * tolerance), features)
+            if rung.wrong <= AIM * (1 - target) and comparison.keeps_rare_labels(target):
                 break
-        aimed.append((cost, index, cascade, features))
-    _, index, best, features = min(aimed, key=lambda item: item[0])
-    near = TOLERANCES[max(index - LOOSER, 0) : index + STRICTER + 1]
-    rungs = [replace(best, tolerance=tolerance) for tolerance in (*near, *near[-1] * SAFETY)]
-    return [Rung(cascade, replay(cascade, features)[0]) for cascade in reversed(rungs)]
+        aimed.append((rung, comparison, features))
+    best, comparison, features = min(aimed, key=lambda item: item[0].cost)
+    rungs = []
+    for step in STEPS[best.cascade.tolerance * STEP**STEPS < MAX_TOLERANCE]:
+        rung, own = replay(replace(best.cascade, tolerance=best.cascade.tolerance * STEP**step), features)
+        if step < 0 and not own.keeps_rare_labels(target):
+            break
+        rungs.append(rung)
+    minority = chosen[:, chosen.mean(0) <= 0.5].any(1).mean()
+    return Ladder(rungs, float(minority), (comparison.ours != chosen).any(1))
 
 
 def _candidates(
@@ -96,8 +105,8 @@ def _candidates(
             shared=None,
             shared_bias=(exact - plan.shared).mean(0) if plan.shared.size else np.zeros(0),
             int8_scale=float(np.abs(plan.int8_errors).mean() / np.log(4) + 1e-6) if len(plan.int8_errors) else None,
-            thresholds=special.logit(task.thresholds) * (task.temperature or 1) if task.multi_label else None,
-            rare=(chosen.sum(0) < RARE_ROWS) & skewed,
+            thresholds=threshold_logits(task) if task.multi_label else None,
+            rare=(chosen.sum(0) < max(RARE_ROWS, RARE_SHARE * len(exact))) & skewed,
             care=(counts.mean() / counts) ** CARE,
             length=length,
         )

@@ -37,6 +37,10 @@ class CascadePredictor:
 
         values, truncated = deciding(task, logits).astype(np.float64), any_truncated(logits)
         reached, shifts = np.full(logits.shape, EXACT), self._stages.shifts(premises, meter, self._memory)
+        for row in np.flatnonzero(drafted).tolist():
+            if (draft := self._certificate.drafts.get(premises.items[row].key())) is not None:
+                values[row], reached[row], truncated[row] = deciding(task, draft), Stage.INT8, draft["truncated"].any()
+                drafted[row] = False
         if cascade and drafted.any():
             settled = self._settle(cascade, rest := premises.take(np.flatnonzero(drafted)), shifts[drafted], meter)
             values[drafted], reached[drafted] = settled.logits, settled.stages

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.model import Embedder, ScoreCache, Scorer, can_use_int8, load_embedder, resolve
+from engine.model import Embedder, ScoreCache, Scorer, can_use_int8, load_embedder, near_tie_margin, resolve
 from engine.predict.exact import ExactPredictor
-from engine.runtime import Meter
+from engine.runtime import Meter, Runner, multiplies_bytes
 from engine.settings import Settings
 from engine.text import Premises
 from export.errors import UsageError
@@ -17,8 +17,7 @@ from export.identity import digest
 
 log = logging.getLogger(__name__)
 
-INT8_COST = 0.62  # of a token, against fp32
-SHARED_COST = 1.05  # its sequences are longer
+INT8_COST = {True: 0.38, False: 0.6}  # of a token against fp32, with and without instructions for int8 products
 
 
 class Stage(IntEnum):
@@ -42,11 +41,15 @@ class Prices:
         """The tokens of a typical pair, for texts of these lengths."""
         return lengths + self.pair_lengths.mean()
 
+    def branch_share(self, lengths: np.ndarray) -> float:
+        """What a branch costs, against a pair."""
+        return float(self.branch_lengths.mean() / self.pairs(lengths).mean())
+
     def of(self, stage: Stage, wanted: np.ndarray, lengths: np.ndarray) -> float:
         """`wanted` is [rows, labels], and `lengths` the rows' tokens."""
         if stage is Stage.SHARED or self.always_shared:
             trunk = lengths + self.pair_lengths[0] - self.branch_lengths[0] + 1
-            tokens = SHARED_COST * float(wanted.any(1) @ trunk + wanted.sum(0) @ self.branch_lengths)
+            tokens = float(wanted.any(1) @ trunk + wanted.sum(0) @ self.branch_lengths)
         else:
             tokens = float(wanted.sum(1) @ lengths + wanted.sum(0) @ self.pair_lengths)
         return tokens * (1 if stage is Stage.PAIRS else self.draft)
@@ -68,7 +71,11 @@ class Stages:
         except UsageError as error:
             log.warning("The plan does without int8. %s", error)
             return None
-        return self.exact.variant(self.exact.layout, folder)
+        return self.exact.variant(self.exact.layout, Runner(folder, self.exact.device))
+
+    @property
+    def near_tie(self) -> float:
+        return near_tie_margin(self.int8.manifest) if self.int8 else 0
 
     @cached_property
     def shared(self) -> Scorer | None:
@@ -78,7 +85,7 @@ class Stages:
     @cached_property
     def embedder(self) -> Embedder | None:
         try:
-            return load_embedder(self.exact, self._settings)
+            return self._predictor.embedder or load_embedder(self.exact, self._settings)
         except UsageError as error:
             log.warning("The plan does without an embedding model. %s", error)
             return None
@@ -100,7 +107,7 @@ class Stages:
         pairs, branches = (scorer.arranger.prepare(hypotheses) for scorer in (self.exact, self.shared or self.exact))
         return Prices(
             embedding=small.layers * small.width**2 / (model.layers * model.width**2) if small else 0,
-            draft=INT8_COST if self.int8 else 1,
+            draft=INT8_COST[multiplies_bytes()] if self.int8 else 1,
             pair_lengths=pairs.lengths + pairs.frame.size,
             branch_lengths=branches.branch_lengths,
             always_shared=self.exact.layout == "shared",

@@ -1,6 +1,7 @@
 """The promise, by simulation: the real sampler, fit, certification and cascade on made-up logits."""
 
 from dataclasses import replace
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,10 +18,11 @@ from engine.model.budget import ChunkBudget
 from engine.model.logits import unscored
 from engine.predict.agreement.bounds import RISK, Comparison, lower_bound
 from engine.predict.agreement.certifying import certify
-from engine.predict.agreement.fit import Rung, ladder
+from engine.predict.agreement.fit import Ladder, fit_ladder
 from engine.predict.agreement.plan import Plan
 from engine.predict.agreement.predictor import CascadePredictor
 from engine.predict.agreement.sample_scorer import SampleScorer
+from engine.predict.agreement.sizing import Rung
 from engine.predict.agreement.stages import Prices, Stage
 from engine.predict.predictions import choose, scores_of
 from engine.runtime.runner import Meter
@@ -35,7 +37,9 @@ ROWS, LABELS, TARGET, SEEDS = 4000, 4, 0.9, 40
 class World:
     """Stands in for Stages. A text is its row number; `misled` rows look to the cheap stages like other rows."""
 
-    def __init__(self, seed, *, by_topic=False, misled=0.0, positives=None, messy=False, rows=ROWS):
+    def __init__(
+        self, seed, *, by_topic=False, misled=0.0, misleads_int8=False, positives=None, messy=False, rows=ROWS
+    ):
         random = np.random.default_rng(seed)
         self.task = Task.from_labels(list("abcd"), multi_label=positives is not None)
         self.vectors = random.normal(size=(rows, LABELS))
@@ -50,7 +54,8 @@ class World:
         self.tables = {
             Stage.PAIRS: self.logits,
             Stage.SHARED: self.logits[looks] + random.normal(0, 0.8, self.logits.shape),
-            Stage.INT8: self.logits[looks] + random.normal(0, 0.05, self.logits.shape),
+            Stage.INT8: self.logits[looks if misleads_int8 else slice(None)]
+            + random.normal(0, 0.05, self.logits.shape),
         }
         self.tokens, self.numbers = np.full(rows, 20), np.arange(rows)
         if messy:  # lengths vary, rare positives are long, and a few texts fill a fifth of the rows
@@ -61,7 +66,7 @@ class World:
         self.texts = [f"{number} of {seed}" for number in self.numbers]
         table = pa.table({"text": [*[""] * (500 * messy), *self.texts]})
         self.corpus = Corpus(Source.of(table), Renderer(table.schema, None, None))
-        self.int8 = self.shared = True
+        self.int8, self.shared, self.near_tie = True, True, 0.25
         self.budget = ChunkBudget(1e9, LABELS, 1, 1)
         self.exact = SimpleNamespace(arranger=SimpleNamespace(truncates=lambda premises, _: False), fill=self.fill)
         self.exact.remembering = lambda _: self.exact
@@ -90,7 +95,7 @@ class World:
         return self.tokens[self.rows(premises)]
 
     def prices(self):
-        return Prices(0.1, 0.6, np.full(LABELS, 10), np.full(LABELS, 5))
+        return Prices(0.1, 0.6, np.full(LABELS, 10), np.full(LABELS, 4))
 
     def identity(self, drafts=True):
         return b""
@@ -128,26 +133,40 @@ def test_the_promise_holds_and_saves_work(tmp_path, world):
     assert np.mean([run.agreement for run in runs]) < 0.98  # the allowance is used, not hoarded
 
 
+def test_the_promise_holds_on_a_few_hundred_rows_and_they_gain(tmp_path):
+    worlds = [World(seed, rows=300) for seed in range(SEEDS)]
+    assert_promise_holds([world.run(tmp_path / str(seed), seed) for seed, world in enumerate(worlds)])
+    assert np.mean([world.scored_exactly.mean() for world in worlds]) < 0.35
+
+
+def test_a_plan_learns_from_each_input_and_is_never_tested_on_what_it_has_learnt(tmp_path):
+    nights = [World(seed % 2).run(tmp_path, 0) for seed in range(4)]
+    assert [night.plan for night in nights] == ["fitted", "stored", "stored", "stored"]
+    assert all(earlier.fit_rows + 0.7 * earlier.sample_rows < later.fit_rows for earlier, later in pairwise(nights))
+    assert nights[2].sample_agreement < 0.99  # the first night's sample again would agree throughout
+
+
 def test_the_promise_holds_when_the_input_drifts_away_from_a_stored_plan(tmp_path):
     """The drift lies at the end of the input, and ranges across the point where the stored plan stops serving."""
     assert World(1000).run(tmp_path, 0).plan == "fitted"
     (stored,) = tmp_path.iterdir()
     plan, runs = stored.read_bytes(), []
-    for seed, misled in enumerate(np.linspace(0.02, 0.3, SEEDS)):
+    for seed, misled in enumerate(np.linspace(0.02, 0.5, SEEDS)):
         stored.write_bytes(plan)
-        runs.append(World(seed, misled=misled).run(tmp_path, seed))
+        runs.append(World(seed, misled=misled, misleads_int8=seed % 4 == 3).run(tmp_path, seed))
     assert_promise_holds(runs)
-    assert (runs[0].plan, runs[0].risk) == ("stored", RISK / 2)
+    assert (runs[0].plan, runs[0].risk) == ("stored", RISK)
     assert any(run.certified and run.plan == "refitted" for run in runs)
+    assert sum(run.certified for run in runs) >= SEEDS / 2
 
 
 def test_when_no_plan_passes_every_row_is_exact(tmp_path, monkeypatch):
-    World(1000).run(tmp_path, 0)
-    monkeypatch.setattr("engine.predict.agreement.fit.TOLERANCES", np.array([0.6]))  # trusts the embedding alone
+    monkeypatch.setattr("engine.predict.agreement.fit.TOLERANCES", np.array([0.45]))  # trusts the embedding alone
+    monkeypatch.setattr("engine.predict.agreement.fit.STEPS", np.array([0]))
     world = World(0, misled=1)
     run = world.run(tmp_path, 0)
     assert (run.certified, run.reason, run.agreement) == (False, "no plan passed", 1)
-    assert (world.scored_exactly == 1).all()
+    assert (world.scored_exactly >= 1).all()
 
 
 @pytest.mark.parametrize("positives", [0.03, 0.003])
@@ -161,15 +180,19 @@ def test_rare_labels_are_not_dropped_even_in_long_texts(tmp_path, positives):
 @pytest.mark.parametrize("risk", [RISK, 2 * RISK])
 def test_a_cascade_just_short_of_the_target_passes_at_most_as_often_as_the_risk(tmp_path, monkeypatch, risk):
     """The worst case, and the only one in which the whole risk is used. Twice the risk must show."""
-    world, trials = World(0, rows=20_000), 800
+    world, trials = World(0), 800
     world.certify(tmp_path, 0)
     (stored,) = tmp_path.iterdir()
-    plan = Plan.from_bytes(stored.read_bytes())
-    cascade = replace(ladder(plan, world.task, world.prices(), TARGET)[0].cascade, shared=None, tolerance=1.0)
+    plan = Plan.from_bytes(stored.read_bytes())[:100]
+    cascade = replace(fit_ladder(plan, world.task, world.prices(), TARGET).rungs[0].cascade, shared=None, tolerance=1.0)
     ours = cascade.settle(cascade.features(world.vectors), world.tokens, 0 * world.logits, None).logits
-    wrong = np.arange(len(ours)) % 1000 < 101
+    wrong = np.arange(len(ours)) % 1000 < 102
     world.logits[:] = np.where(wrong[:, None], -ours, ours)
-    monkeypatch.setattr("engine.predict.agreement.certifying.ladder", lambda *_: [Rung(cascade, 0.1)])
+    monkeypatch.setattr(
+        "engine.predict.agreement.certifying.fit_ladder", lambda *_: Ladder([Rung(cascade, 0.1, 0.06)], 1, None)
+    )
+    monkeypatch.setattr("engine.predict.agreement.certifying._store", lambda *_: None)
+    stored.unlink()
     monkeypatch.setattr("engine.predict.agreement.certifying.RISK", risk)
     monkeypatch.setattr(SampleScorer, "plan", lambda *_: plan)
     passed = sum(world.certify(tmp_path, seed).summary["certified"] for seed in range(trials))
@@ -185,12 +208,12 @@ def test_predicting_nothing_does_not_pass():
     assert Comparison(exact, exact).keeps_rare_labels(TARGET)
 
 
-def test_sampled_rows_are_exact_computed_once_and_never_certify_their_own_fit(tmp_path):
+def test_sampled_rows_are_exact_and_computed_once(tmp_path):
     world = World(0)
     run = world.run(tmp_path, 0)
     sampled = run.judgement.decided_by == "exact"
-    assert sampled.sum() == 300 + run.sample_rows
-    assert world.scored_exactly.max() == 1
+    assert 0.9 * run.sample_rows < sampled.sum() <= run.sample_rows
+    assert (world.scored_exactly[sampled] == 1).mean() > 0.97  # but for the few that were drafted for the fit too
     np.testing.assert_allclose(run.judgement.scores[sampled], scores_of(world.task, world.logits[sampled]), atol=1e-6)
 
 
