@@ -10,6 +10,8 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
+from configparser import ConfigParser
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -119,13 +121,36 @@ def run_step(step: str, options: argparse.Namespace) -> dict[str, dict[str, floa
     return time_training(options) if step == "training" else time_scoring(step, options)
 
 
+def plugins(work: Path) -> Path:
+    """A folder that announces the torch runtime, so that the checkout need not be installed."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (folder := work / "site" / "nli_engine-0.dist-info").mkdir(parents=True, exist_ok=True)
+    (folder / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+    entries = ConfigParser()
+    entries.read_dict(project["entry-points"])
+    with (folder / "entry_points.txt").open("w") as file:
+        entries.write(file)
+    return folder.parent
+
+
+def has_cuda_provider() -> bool:
+    import onnxruntime
+
+    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
 def run_all(options: argparse.Namespace) -> None:
     results, outcomes = {}, {}
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "NLI_ENGINE_CACHE": str(options.work / "cache")}
+    path = os.pathsep.join([str(ROOT), str(plugins(options.work)), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = os.environ | {
+        "HF_HUB_OFFLINE": "1",
+        "NLI_ENGINE_CACHE": str(options.work / "cache"),
+        "PYTHONPATH": path,
+    }
     for step, (seconds, package) in STEPS.items():
         python = options.optimum_python if step == "optimum" else None
-        if not (python or find_spec(package)):
-            outcomes[step] = f"skipped: no {package}"
+        if not (python or find_spec(package)) or (step == "onnx" and not (options.rehearse or has_cuda_provider())):
+            outcomes[step] = f"skipped: no {package}" + "-gpu" * (step == "onnx")
             continue
         command = [python or sys.executable, "-m", "benchmarks.gpu", *sys.argv[1:], "--step", step]
         process = subprocess.Popen(command, env=environment, start_new_session=True)

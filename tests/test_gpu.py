@@ -1,12 +1,14 @@
 """On a real card: pytest -m gpu. Any other run of the suite hides the card, and these skip."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import tiny
 import torch
 
 from engine import Classifier, Task, evaluate
-from engine.runtime.cuda import find_driver
+from engine.runtime import Device, find_driver, memory_in_use
+from export.session import CUDA
 from training import train
 
 pytestmark = pytest.mark.gpu
@@ -15,7 +17,8 @@ TEXTS = [*tiny.corpus(300, words=(1, 60)), " ".join(tiny.TEXTS[:30])]
 
 
 def needs(runtime):
-    if not (torch.cuda.is_available() if runtime == "torch" else find_driver().cards):
+    has_onnx = find_driver().cards and CUDA in onnxruntime.get_available_providers()
+    if not (torch.cuda.is_available() if runtime == "torch" else has_onnx):
         pytest.skip(f"no GPU for {runtime}")
 
 
@@ -50,3 +53,11 @@ def test_training_in_mixed_precision(model, method, tmp_path):
     assert record["device"] == "cuda"
     assert record["history"][-1]["loss"] < record["history"][0]["loss"]
     assert evaluate(tiny.topics(60, seed=1), model=tmp_path / "out", device="cpu")["rows"] == 60
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_all_cards_give_one_cards_scores_and_their_memory_shows(model, runtime):
+    needs(runtime)
+    one, every = (Classifier(TASK, model=model, runtime=runtime, device=name) for name in ("cuda", "cuda:all"))
+    np.testing.assert_allclose(tiny.scores(every.classify(TEXTS)), tiny.scores(one.classify(TEXTS)), atol=1e-2)
+    assert 0 < memory_in_use(Device.of_cards(find_driver().cards, 0, None)) < find_driver().cards[0].memory

@@ -19,7 +19,7 @@ from engine.analysis.pages import page
 from engine.io import check_targets, write_json, write_text
 from engine.model import resolve, with_model
 from engine.predict import Job
-from engine.runtime import Meter, all_runtimes, cpu_count, find_driver, find_runtime, parse_device
+from engine.runtime import Meter, all_runtimes, cpu_count, find_driver, find_runtime, memory_in_use, parse_device
 from engine.settings import BenchKeywords, BenchOptions, Settings
 from engine.task import GivenTask, Task, required_task, task_path
 from engine.text import Premise, Premises, open_corpus
@@ -117,6 +117,8 @@ def _evenly(premises: list[Premise]) -> list[Premise]:
 
 
 def _time(task: Task, settings: Settings, premises: list[Premise], seconds: float) -> dict[str, Any]:
+    cards = find_runtime(settings.runtime).choose_device(settings.device, settings.threads)
+    taken = memory_in_use(cards) if cards.kind == "cuda" else None  # by other programs
     predictor, process, memory = Job(task, settings).exact, psutil.Process(), list[int]()
     device = predictor.scorer.device
     predictor.predict(Premises(premises[: 256 if device.is_gpu else 1]), Meter())  # warms up
@@ -133,6 +135,8 @@ def _time(task: Task, settings: Settings, premises: list[Premise], seconds: floa
         "pairs_per_second": meter.pairs / spent,
         "tokens_per_second": meter.tokens / spent,
         "peak_megabytes": max([*memory, process.memory_info().rss]) / 2**20,
+        # Both runtimes keep what they have allocated, so the end shows the peak.
+        "card_megabytes": None if taken is None else (memory_in_use(cards) - taken) / 2**20,
         "chosen": np.vstack(chosen),
     }
 

@@ -129,6 +129,7 @@ def _bench_row(run: dict[str, Any]) -> dict[str, Any]:
         "setting": " ".join(run[key] for key in ("device", "runtime", "precision", "layout")),
         **{f"{unit}/s": run[f"{unit}_per_second"] for unit in ("texts", "pairs", "tokens")},
         "peak MB": round(run["peak_megabytes"]),
+        "card MB": round(run["card_megabytes"]) if run.get("card_megabytes") else "",
         "agreement": f"{run['agreement']:.1%} of {run['compared_texts']:,}" if run["compared_texts"] else "",
         "whole input": str(timedelta(seconds=round(run["projected_seconds"]))),
     }

@@ -116,7 +116,8 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
     answers = ray.data.from_arrow(work).map_batches(
         Worker,
         fn_constructor_args=(parts, [part.predictor.identity for part in run.parts]),
-        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(actors, len(work)), max_size=actors),
+        # No more than the live nodes hold would keep a cluster from growing.
+        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(actors, len(work)), max_size=len(work)),
         batch_size=None,
         batch_format="pyarrow",
         **resources,
@@ -133,17 +134,21 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
 
 
 def _actors(ray: Any, job: Job) -> tuple[dict[str, Any], int, dict[str, int]]:
-    """The workers' own settings, how many there are, and what each holds. They use the driver's kind of device."""
-    settings, cluster = job.settings, ray.cluster_resources()
-    cores, cards = int(cluster.get("CPU", 1)), int(cluster.get("GPU", 0))
+    """The workers' own settings, how many fit now, and what each holds. They use the driver's kind of device."""
+    settings, nodes = job.settings, [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cores, cards = ([int(node[kind]) for node in nodes if node.get(kind, 0) >= 1] for kind in ("CPU", "GPU"))
     if job.exact.scorer.device.is_gpu:
-        return {"device": "cuda"}, max(cards, 1), {"num_gpus": 1}
+        # Ray gives an actor as many threads of torch and BLAS as it holds cores, and tokenizing needs some too.
+        spare = min([CORES_AN_ACTOR, *(int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU"))])
+        return {"device": "cuda"}, max(sum(cards), 1), {"num_gpus": 1, "num_cpus": spare}
     if cards and settings.device == "auto":
         log.warning(
             "The cluster's GPUs stay idle, because the driver has none. Start the command on a node with a GPU."
         )
-    threads = min(settings.threads or min(CORES_AN_ACTOR, max(cores // 2, 1)), max(cores, 1))
-    return {"device": "cpu", "threads": threads}, max(cores // threads, 1), {"num_cpus": threads}
+    # An actor must fit on one node. A cluster that has none with cores yet gets the least that any could give.
+    cores = cores or [1]
+    threads = min(settings.threads or min(CORES_AN_ACTOR, max(sum(cores) // 2, 1), min(cores)), max(cores))
+    return {"device": "cpu", "threads": threads}, sum(count // threads for count in cores), {"num_cpus": threads}
 
 
 def _check_output(output: Path, source: Source, options: FileOptions) -> None:

@@ -43,7 +43,7 @@ class Settings(Options):
     entailment_label: str | None = option(None, "The model's output for entailment, if its name does not say.", "NAME")
     contradiction_label: str | None = option(None, "The output for contradiction, likewise.", "NAME")
     threads: int | None = option(None, "CPU cores to use. Default: all that this process may use.")
-    device: str = option("auto", "auto, cpu, cuda, one card such as cuda:1, or mps with torch.")
+    device: str = option("auto", "auto, cpu, cuda, one card such as cuda:1, cuda:all, or mps with torch.")
     long_text: Literal["windows", "truncate"] = option("windows", "Read a long text whole, or only its start.")
     text_column: str | None = option(None, "Default: text, or the only text column.", "NAME")
     seed: int = option(0, "Seeds every random choice.")

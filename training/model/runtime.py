@@ -1,12 +1,14 @@
 """Scoring in torch: `--runtime torch`, and validation during training."""
 
 import logging
+import re
+from copy import deepcopy
 from threading import Lock
 
 import numpy as np
 import torch
 
-from engine.runtime import Card, Device, Runner, cpu_count, find_driver, parse_device
+from engine.runtime import Card, Cards, Device, Runner, cpu_count, find_driver, parse_device
 from export.checkpoint import open_checkpoint
 from export.errors import UsageError
 from export.folder import ModelFolder
@@ -25,14 +27,18 @@ class TorchSession:
         try:
             with self._turn, torch.no_grad():
                 return [self._network(feed).cpu().numpy()]
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:  # only CUDA has a class of its own for this
+            if not re.search("out of memory|can't allocate memory|not enough memory", str(error)):
+                raise
             raise MemoryError("The model ran out of memory. Try a smaller model.") from error
 
 
 def torch_runner(folder: ModelFolder, device: Device, model: str) -> Runner:
     network = Network(load_classifier(open_checkpoint(model, folder.manifest.revision)), folder.manifest.token_types)
-    network.eval().to(device.name, torch.float16 if folder.manifest.precision == "fp16" else torch.float32)
-    return Runner(folder, device, TorchSession(network))
+    network.eval().to(torch.float16 if folder.manifest.precision == "fp16" else torch.float32)
+    copies = [network, *(deepcopy(network) for _ in range(1, device.cards))]
+    sessions = [TorchSession(copy.to(own.name)) for copy, own in zip(copies, device.each(), strict=True)]
+    return Runner(folder, device, Cards([*sessions], device.workers))
 
 
 def half_type(kind: str) -> torch.dtype | None:
@@ -46,9 +52,10 @@ def choose_torch_device(name: str, threads: int | None) -> Device:
     """Only `auto` ever falls back to the CPU. torch shares out each operator, so it gets one batch at a time."""
     (kind, index), cards = parse_device(name), torch.cuda.device_count() if torch.cuda.is_available() else 0
     torch.set_num_threads(threads or cpu_count())
-    if kind in ("auto", "cuda") and index < cards:
-        card = torch.cuda.get_device_properties(index)
-        return Device("cuda", threads, index, Card(f"{card.name}, torch {torch.__version__}", card.total_memory))
+    if kind in ("auto", "cuda") and (index or 0) < cards:
+        found = map(torch.cuda.get_device_properties, range(cards))
+        described = [Card(f"{card.name}, torch {torch.__version__}", card.total_memory) for card in found]
+        return Device.of_cards(described, index, threads)
     if kind in ("auto", "mps") and torch.backends.mps.is_available():
         return Device(
             "mps",

@@ -28,6 +28,8 @@ CARD_BYTES = 12_000  # a card's memory for each unit of that, with room for the 
 def new_student(settings: Settings, outputs: Sequence[str] | None = None, **fields: Any) -> Student:
     """With `outputs`, it gets a new last layer for them. `fields` are those of the manifest that training sets."""
     device = choose_torch_device(settings.device, settings.threads)
+    if device.cards > 1:
+        raise UsageError("Training uses one card. Name it, as in --device cuda:0.")
     start = open_checkpoint(settings.model or DEFAULT_MODEL, settings.revision)
     torch.manual_seed(settings.seed)
     if outputs is None:

@@ -110,3 +110,22 @@ def test_a_killed_driver_leaves_no_process_and_no_file_of_ray(on_ray):
         _, alive = psutil.wait_procs(started, timeout=20)
         assert [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
         assert not list(Path(folder).glob("*/session_*"))
+
+
+def test_a_cluster_of_small_nodes_runs_an_actor_on_each(model, tmp_path):
+    program = """
+import sys, ray, engine, pyarrow.parquet as pq
+from ray.cluster_utils import Cluster
+import engine.run.chunks, engine.run.cluster
+cluster, engine.run.chunks.MAX_ROWS = Cluster(), 50
+for cores in (0, 1, 1, 1, 1):  # a head that does no work, as is usual
+    cluster.add_node(num_cpus=cores, include_dashboard=False, node_ip_address="127.0.0.1", object_store_memory=80 << 20)
+classifier = engine.Classifier(["zoo", "bank"], model=sys.argv[1])
+ray.init(cluster.address)
+assert engine.run.cluster._actors(ray, classifier._job)[1:] == (4, {"num_cpus": 1})
+classifier.classify_file("in.parquet", "parts", ray=cluster.address)
+assert pq.read_table("parts")["prediction"] == classifier.classify(pq.read_table("in.parquet"))["prediction"]
+ray.shutdown()
+cluster.shutdown()"""
+    pq.write_table(pa.table({"text": tiny.corpus(400)}), tmp_path / "in.parquet")
+    subprocess.run([*ISOLATED, "-c", program, model], cwd=tmp_path, check=True, timeout=300)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import fake_cuda
@@ -19,7 +21,7 @@ from hypothesis import strategies as st
 from engine import Classifier, Task, UsageError
 from engine.model.resolving import resolve
 from engine.runtime.batching import batches, bucket
-from engine.runtime.devices import Card, Device
+from engine.runtime.devices import Card, Device, parse_device
 from engine.runtime.runtimes import ONNX
 from engine.settings.groups import Settings
 from export.session import Session
@@ -46,7 +48,7 @@ def pretend_gpu(monkeypatch):
 
     def started(self, folder, threads, card=None, graph=None):
         start(self, folder, threads, None, graph)
-        self.on_card = card is not None
+        self.on_card, self.card = card is not None, card
 
     def recorded(self, feed):
         shapes.extend([(*feed["input_ids"].shape, feed["readout"].shape[1])] * self.on_card)
@@ -54,9 +56,12 @@ def pretend_gpu(monkeypatch):
 
     monkeypatch.setattr(Session, "__init__", started)
     monkeypatch.setattr(Session, "run", recorded)
-    device = Device("cuda", card=Card("Pretend", 50_000_000))
-    pretending = replace(ONNX, choose_device=lambda name, _: Device() if name == "cpu" else replace(device))
-    monkeypatch.setattr("engine.runtime.runtimes.ONNX", pretending)
+
+    def choose(name, _):
+        cards = [Card("Pretend", 50_000_000)] * 3
+        return Device() if name == "cpu" else Device.of_cards(cards, parse_device(name)[1], None)
+
+    monkeypatch.setattr("engine.runtime.runtimes.ONNX", replace(ONNX, choose_device=choose))
     return shapes
 
 
@@ -79,6 +84,37 @@ def test_a_card_gets_fp16_in_bucketed_shapes_and_the_same_scores(checkpoint, pre
     assert (bucket(shapes) == shapes).all()
     assert (shapes[:, 1] % 8 == 0).all()
     assert (shapes[:, 0] * shapes[:, 1]).max() <= 50_000 // 32
+
+
+def test_every_card_gets_work_and_the_scores_stay_the_same(model, pretend_gpu, monkeypatch):
+    one, every = (Classifier(TASK, model=model, device=name) for name in ("cuda", "cuda:all"))
+    expected, run, used = one.classify(TEXTS), Session.run, set()
+    monkeypatch.setattr(Session, "run", lambda self, feed: used.add(self.card) or run(self, feed))
+    np.testing.assert_array_equal(tiny.scores(every.classify(TEXTS)), tiny.scores(expected))
+    assert used == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "target", "message"),
+    [
+        ("onnx", "onnxruntime.InferenceSession.run_with_iobinding", "CUBLAS failure 3: the resource allocation failed"),
+        ("torch", "training.model.network.Network.forward", "DefaultCPUAllocator: can't allocate memory"),
+    ],
+)
+def test_a_pass_that_ran_out_of_memory_is_let_go_before_its_halves_run(model, monkeypatch, runtime, target, message):
+    classifier = Classifier(TASK, model=model, runtime=runtime, threads=1)
+    expected, original, failed = classifier.classify(TEXTS[0]), pkgutil.resolve_name(target), []
+
+    def forward(*call):
+        if not failed:
+            activations = np.zeros(9)
+            failed.append(weakref.ref(activations))
+            raise RuntimeError(message)
+        assert failed[0]() is None
+        return original(*call)
+
+    monkeypatch.setattr(target, forward)
+    np.testing.assert_allclose(tiny.scores(classifier.classify(TEXTS[0])), tiny.scores(expected), atol=1e-6)
 
 
 def test_agreement_runs_on_a_card_without_int8(model, pretend_gpu, tmp_path):
@@ -129,7 +165,9 @@ def test_the_cuda_provider_leaves_the_cpu_nothing_but_sums_on_shapes(checkpoint,
         assert {"MultiHeadAttention", "SkipLayerNormalization"} <= {node.op_type for node in graph.node}
 
 
-def test_the_cuda_provider_takes_fused_attention_and_its_wrong_numbers_are_refused(spawn, model, fake, tmp_path):
+@pytest.mark.parametrize("major", ["8", "9"], ids=["A100", "H100"])
+def test_the_cuda_provider_takes_fused_attention_and_its_wrong_numbers_are_refused(spawn, model, fake, tmp_path, major):
+    fake = fake | {"FAKE_MAJOR": major}
     (tmp_path / "in.txt").write_text("A zoo.\n")
     command = ["classify", "in.txt", "--labels", "a,b", "--model", model, "--device", "cuda"]
     out, err = (run := spawn(*command, env=fake | {"ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1"})).communicate()
@@ -137,7 +175,17 @@ def test_the_cuda_provider_takes_fused_attention_and_its_wrong_numbers_are_refus
     # The tiny model has two layers, and the last computes only the tokens read out.
     assert sum("EFFICIENT_ATTENTION" in line for line in kernels) >= len(kernels) / 2 > 0
     assert (run.returncode, "wrong numbers on cuda:0" in err) == (2, True)
+    assert "plugin" not in err
     assert not list(tmp_path.glob("*.parquet"))
+
+
+def test_all_cards_are_found_and_their_memory_is_read(fake):
+    program = """
+from engine.runtime import find_runtime, memory_in_use
+device = find_runtime("onnx").choose_device("cuda:all", None)
+print(device.name, *(own.name for own in device.each()), memory_in_use(device) >> 30)"""
+    said = subprocess.check_output([sys.executable, "-c", program], env=fake | {"FAKE_CARDS": "2"}, text=True)
+    assert said.split() == ["cuda:all", "cuda:0", "cuda:1", "6"]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +193,9 @@ def test_the_cuda_provider_takes_fused_attention_and_its_wrong_numbers_are_refus
     [
         ("cuda:1", {}, 2, "found 1 NVIDIA GPUs"),
         ("cuda", {"FAKE_DRIVER": "11040"}, 2, "supports CUDA 11.* --runtime torch"),
+        ("cuda", {"FAKE_DRIVER": "12040"}, 2, r"Run pip install .onnxruntime-gpu\[cuda,cudnn\]==1.26.0"),
+        ("cuda", {"FAKE_MAJOR": "7"}, 2, "capability is 7.0. Use --runtime torch"),
+        ("auto", {"FAKE_MAJOR": "7"}, 0, "so the CPU is.*capability is 7.0"),
         ("cuda", {"FAKE_INIT": "803"}, 2, "CUDA error 803"),
         ("cuda", "libraries", 2, r'cannot load CUDA.*pip install ".\[cuda\]"'),
         ("auto", "libraries", 0, "GPU cannot be used, so the CPU is"),
