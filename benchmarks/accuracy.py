@@ -5,14 +5,12 @@ import logging
 from typing import Any
 
 from benchmarks.harness import arguments, report
-from benchmarks.workloads import SMALL_MODEL
+from benchmarks.workloads import SMALL_MODEL, XSMALL
 from engine import Task, evaluate
 from engine.model.embedder import ENGLISH, MULTILINGUAL
 from training import study, train
 from training.studies.report import summary
 
-# These were trained on NLI alone, or on nothing labelled: the zero-shot checkpoints have seen some of the data.
-XSMALL = "cross-encoder/nli-deberta-v3-xsmall"
 DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
 
 # Other makes up half of the training split and nine tenths of the corpus. Macro-F1 is best served part of the way.

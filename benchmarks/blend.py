@@ -100,11 +100,7 @@ class Trial:
 
     def calibration_error(self, task: Task) -> float:
         scores = self.scores(task)
-        confidence, right = scores.max(1), self.data.last.truth[np.arange(len(scores)), scores.argmax(1)]
-        return float(
-            np.abs(np.bincount(np.minimum(confidence * BINS, BINS - 1).astype(int), right - confidence)).sum()
-            / len(right)
-        )
+        return calibration_error(scores.max(1), self.data.last.truth[np.arange(len(scores)), scores.argmax(1)])
 
     def early_points(self, recipe: Recipe) -> float:
         """Each early row is predicted by a blend whose sample lacks it."""
@@ -113,6 +109,11 @@ class Trial:
             task = self.fitter(recipe, self.early.take(~held)).without_labels(self.task)
             chosen[held] = choose(task, scores_of(task, blended_logits(task, self.early.take(held))))
         return points(self.task, self.data.early.truth, chosen)
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, right - confidence)).sum() / len(right))
 
 
 def points(task: Task, truth: np.ndarray, chosen: np.ndarray) -> float:
@@ -219,7 +220,24 @@ def setfit(options: argparse.Namespace) -> dict[str, dict[str, float]]:
     return with_mean(rows)
 
 
-PARTS = {"ten": the_ten, "feelings": feelings, "none": none_label, "setfit": setfit}
+def layouts(options: argparse.Namespace) -> dict[str, dict[str, float]]:
+    """The task as written, as pairs and in the shared layout."""
+    scorer, rows = Models(options).scorer, {}
+    for name in options.sets:
+        data = split_set(options.folder, name, options.many_label_rows // (2 if name in MANY_LABELS else 1))
+        chosen = {
+            layout: choose(
+                data.task,
+                scores_of(data.task, score_all(data.task, data.last.premises, scorer.variant(layout), Meter())),
+            )
+            for layout in ("pair", "shared")
+        }
+        rows[name] = {layout: points(data.task, data.last.truth, own) for layout, own in chosen.items()}
+        rows[name]["same label"] = float((chosen["pair"] == chosen["shared"]).all(1).mean())
+    return with_mean(rows)
+
+
+PARTS = {"ten": the_ten, "layouts": layouts, "feelings": feelings, "none": none_label, "setfit": setfit}
 
 
 def set_arguments(description: str, parts: Mapping[str, object]) -> argparse.ArgumentParser:

@@ -92,8 +92,35 @@ def ours(model: str, hypotheses: list[str] | None, threads: int, device: str = "
     return lambda texts, _: np.column_stack(classifier.classify(texts)["scores"].flatten()).tolist()
 
 
-def certified(model: str, hypotheses: list[str], threads: int, agreement: float, **sample: Any) -> Scores:
-    """Our rate once a plan is certified. The sample's exact logits come from the stored reference."""
+def one_sequence(model: str, hypotheses: list[str], threads: int, names: list[str]) -> Scores:
+    """A stand-in of GLiClass's shape: the same backbone reads the labels and the text at once. It has no scores."""
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    dtype = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+    network = transformers.AutoModel.from_pretrained(model, dtype=dtype)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    labels = "".join(tokenizer.sep_token + name.replace("_", " ") for name in names) + tokenizer.sep_token
+
+    @torch.inference_mode()
+    def score(texts: list[str], batch_size: int) -> list[list[float]]:
+        texts = sorted(texts, key=len)
+        for start in range(0, len(texts), batch_size):
+            some = [labels + text for text in texts[start : start + batch_size]]
+            network(**tokenizer(some, padding=True, truncation=True, return_tensors="pt"))
+        return [[0.0]] * len(texts)
+
+    return score
+
+
+def certified(model: str, task: str, threads: int, agreement: float, texts: list[str], **corpus: Any) -> Scores:
+    """Our rate once a plan is certified, with the sample sizes of a corpus of `corpus_rows`.
+
+    The plan is fitted on the first of `texts` and certified on the next. Their exact logits are the `reference`.
+    """
+    from types import SimpleNamespace
+
     import numpy as np
     import pyarrow as pa
 
@@ -101,32 +128,22 @@ def certified(model: str, hypotheses: list[str], threads: int, agreement: float,
     from engine.io import Journal, Source
     from engine.predict import Job
     from engine.predict.agreement import SampleScorer, certify
-    from engine.predict.agreement.bounds import sample_size
     from engine.run import Run
     from engine.runtime import Meter
     from engine.settings import Settings
-    from engine.text import Corpus, Premise, Renderer
+    from engine.text import Premise
 
-    task, table = Task.from_labels(hypotheses, "{}"), pa.table({"text": sample["texts"]})
+    premises, common = list(map(Premise, texts)), {"model": model, "threads": threads, "agreement": agreement}
     with tempfile.TemporaryDirectory() as plans:
-        settings = Settings(
-            model=model, threads=threads, device="cpu", long_text="truncate", agreement=agreement, plan=plans
-        )
-        job, corpus = Job(task, settings), Corpus(Source.of(table), Renderer(table.schema, None, None))
-        job.stages.identity()  # loads every stage before the clock starts
-        # It must count enough texts to repay its samples, but the more it counts, the fewer of these rows it draws.
-        vars(corpus)["survey"] = min(sample["corpus_rows"], 4 * len(table)), corpus.survey[1]
-        sampler = SampleScorer(job.stages, Journal(), Meter())
-        sampler.known = {
-            Premise(text).key(): logits
-            for text, logits in zip(sample["texts"], np.load(sample["reference"]), strict=False)
-        }
-        started = time.perf_counter()
-        certificate = certify(sampler, corpus, settings)
-    usual = sample_size(agreement, sample["corpus_rows"])
-    assert certificate.summary.get("sample_rows", usual) == usual, "a run on the whole corpus draws another sample size"
-    sampler.known.clear()
-    NOTES.update(drafting_seconds=time.perf_counter() - started, certificate=certificate.summary)
+        settings = Settings(**common, plan=plans, cache=corpus["cache"])
+        sampler = SampleScorer(Job(Task.load(task), settings).stages, Journal(), Meter())
+        if corpus["reference"]:
+            sampler.known = dict(zip(map(Premise.key, premises), np.load(corpus["reference"]), strict=True))
+        drawn = SimpleNamespace(survey=(corpus["corpus_rows"], "0"), draws=lambda count, _: premises[:count])
+        certificate = certify(sampler, drawn, settings)
+    NOTES.update(certificate=certificate.summary)
+    del sampler
+    job = Job(Task.load(task), Settings(**common))
     job.certify = lambda *_: certificate
 
     def score(texts: list[str], _: int) -> list[list[float]]:

@@ -19,10 +19,6 @@ def arguments(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def reference_path(workload: str, work: Path) -> Path:
-    return work / f"reference-{workload}.npy"
-
-
 def timed(*command: object, **options: Any) -> dict[str, float]:
     """Seconds from start to exit, and the peak memory that Linux recorded."""
     started, peak = time.perf_counter(), 0.0

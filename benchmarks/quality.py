@@ -1,98 +1,61 @@
-"""How far int8 and the shared layout stray from exact scoring.
-
-With an empty --variants it makes the whole exact reference, which the agreement timings need.
-"""
+"""How far int8 and the shared layout stray from exact scoring. Every logit is kept in the work folder."""
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
-from sklearn.metrics import f1_score
 
-from benchmarks.harness import arguments, reference_path, report
-from benchmarks.workloads import WORKLOADS, Workload
-from engine import export_model
-from engine.model.loading import load_scorer
-from engine.model.logits import unscored
-from engine.runtime.runner import Meter
-from engine.settings.groups import Settings
-from engine.text.arranger import Premises
-from engine.text.premises import Premise
+from benchmarks.harness import arguments, report
+from benchmarks.workloads import WORKLOADS
+from engine.model import load_scorer
+from engine.predict import ExactPredictor
+from engine.runtime import Meter
+from engine.settings import Settings
+from engine.text import Premise, Premises
 
-VARIANTS = {
-    "int8": {"precision": "int8"},
-    "calibrated": {"precision": "int8"},
-    "shared+int8": {"precision": "int8", "layout": "shared"},
-}
+REACH = 1.0  # the reference has fp32 logits for the labels this near to int8's best, which exceeds any error seen
 
 
-def logits(workload: Workload, rows: Sequence[int], options: argparse.Namespace, **settings: Any) -> np.ndarray:
-    texts, task = workload.rows(options.folder)["text"].take(list(rows)).to_pylist(), workload.task(options.folder)
-    settings = {
-        "model": workload.model,
-        "long_text": "truncate",
-        "device": "cpu",
-        "threads": options.threads,
-    } | settings
-    scorer = load_scorer(Settings(**settings))
-    wanted = np.ones((len(texts), len(task.labels)), bool)
-    return scorer.score(Premises([Premise(text) for text in texts]), task.hypotheses, wanted, Meter())
+def predictor(name: str, options: argparse.Namespace, **settings: str) -> ExactPredictor:
+    chosen = Settings(precision="int8", threads=options.threads, cache=options.work / "scores", **settings)
+    return ExactPredictor(WORKLOADS[name].task(options.folder), load_scorer(chosen))
 
 
-def reference(name: str, rows: range, options: argparse.Namespace) -> np.ndarray:
-    """Exact logits for `rows`. They are slow to make, so each is kept."""
-    workload, path = WORKLOADS[name], reference_path(name, options.work)
-    labels = len(workload.task(options.folder).labels)
-    kept = np.load(path) if path.exists() else unscored(workload.held_out.stop, labels)
-    if missing := [row for row in rows if np.isnan(kept["entailment"][row, 0])]:
-        kept[missing] = logits(workload, missing, options)
-        np.save(path, kept)
-    return kept["entailment"][rows]
+def premises(name: str, rows: range, options: argparse.Namespace) -> Premises:
+    return Premises(list(map(Premise, WORKLOADS[name].rows(options.folder)["text"].take(list(rows)).to_pylist())))
 
 
-def calibrated(workload: Workload, options: argparse.Namespace) -> dict[str, Any]:
-    """Fitted to the rows after the held-out ones."""
-    corpus, task = options.work / "calibration.parquet", workload.task(options.folder)
-    pq.write_table(workload.rows(options.folder)[workload.held_out.stop :], corpus)
-    folder = export_model(
-        workload.model, options.work / "calibrated", task, precision="int8", calibrate=corpus, overwrite=True
-    )
-    return {"model": folder.path}
+def reference(name: str, rows: range, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' logits in int8, and with every contender in fp32."""
+    found, texts = predictor(name, options), premises(name, rows, options)
+    hypotheses = found.task.hypotheses
+    rough = found.scorer.score(texts, hypotheses, np.ones((len(texts), len(hypotheses)), bool), Meter())
+    near = rough["entailment"] > rough["entailment"].max(1, keepdims=True) - REACH
+    found.scorer.rescore(exact := rough.copy(), texts, hypotheses, near & (near.sum(1, keepdims=True) > 1), Meter())
+    return rough, exact
 
 
-def measure(name: str, variant: str, options: argparse.Namespace) -> dict[str, float]:
+def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, float]]:
     workload = WORKLOADS[name]
-    rows, settings = workload.held_out[-options.rows :], VARIANTS[variant]
-    ours = logits(
-        workload, rows, options, **settings, **calibrated(workload, options) if variant == "calibrated" else {}
-    )["entailment"]
-    exact = reference(name, rows, options)
-    result = {
-        "rows": len(rows),
-        "same_label": np.mean(ours.argmax(1) == exact.argmax(1)),
-        "mean_logit_error": float(np.abs(ours - exact).mean()),
+    rough, exact = (logits["entailment"] for logits in reference(name, workload.held_out, options))
+    chosen = {"fp32": exact.argmax(1), "int8 folder alone": rough.argmax(1)}
+    for variant in options.variants:
+        found = predictor(name, options, layout="shared" if "shared" in variant else "pair")
+        chosen[variant] = found.predict(premises(name, workload.held_out, options), Meter()).chosen.argmax(1)
+    results = {
+        variant: {"same_label": np.mean(own == chosen["fp32"]), "macro_f1": workload.macro_f1(options.folder, own)}
+        for variant, own in chosen.items()
     }
-    truth = workload.rows(options.folder)["label"].take(list(rows)).to_pylist()
-    names = np.array(workload.task(options.folder).names)
-    if set(truth) <= set(names):
-        for key, given in (("macro_f1", ours), ("exact_macro_f1", exact)):
-            result[key] = f1_score(truth, names[given.argmax(1)], average="macro")
-    return result
+    results["int8 folder alone"]["largest_error"] = float(np.abs(rough - exact).max())
+    return results
 
 
 def main() -> None:
-    parser = arguments(__doc__)
+    parser, variants = arguments(__doc__), ["int8", "shared+int8"]
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, required=True)
-    parser.add_argument("--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--rows", type=int, default=0, help="only the last of the held-out rows")
+    parser.add_argument("--variants", nargs="*", choices=variants, default=variants)
     options = parser.parse_args()
     for name in options.workloads:
-        if not options.variants:
-            reference(name, range(WORKLOADS[name].held_out.stop), options)
-        for variant in options.variants:
-            report(f"quality-{name}-{variant}", {variant: measure(name, variant, options)}, options.work)
+        report(f"quality-{name}", measure(name, options), options.work)
 
 
 if __name__ == "__main__":

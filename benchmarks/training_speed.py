@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import torch
 import transformers
 
-from benchmarks.accuracy import XSMALL
 from benchmarks.harness import arguments, report
+from benchmarks.workloads import XSMALL
 from engine import Task
 from engine.analysis.known.labelled import Labelled
 from engine.analysis.known.loading import load_labelled

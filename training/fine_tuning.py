@@ -8,11 +8,12 @@ from typing import Any, Unpack
 
 from engine.analysis import load_labelled, pack_hashes
 from engine.io import writing_folder
-from engine.model import with_model
+from engine.model import embedder_for, with_model
 from engine.settings import TaskOptions
-from engine.task import GivenTask, find_task, task_path
+from engine.task import GivenTask, Task, find_task, task_path
 from export.errors import UsageError
-from training.learning import learn, learn_pairs, read_pairs, read_unlabelled
+from export.folder import EMBEDDER, ModelFolder
+from training.learning import assess, learn, learn_pairs, read_pairs, read_unlabelled
 from training.model import save_student, write_model_card
 from training.settings import TrainKeywords, TrainOptions
 
@@ -36,11 +37,21 @@ def train(
             trained = learn_pairs(rows, classes, hypotheses, chosen, saved)
         else:
             rows = load_labelled(labelled, found, learning.known, settings, task)
-            trained = learn(rows, rows.task, chosen, read_unlabelled(rows.task, learning, saved), saved)
+            corpus = read_unlabelled(rows.task, learning, saved)
+            trained = assess(learn(rows, rows.task, chosen, corpus, saved), rows, chosen, corpus, saved)
         hashes = pack_hashes(rows.premises, trained.student.start.manifest.trained_on, rows.task.tuned_on)
         folder = save_student(trained.student, target, output.name, hashes)
         record = trained.record | {"seconds": round(time.monotonic() - started, 1)}
-        write_model_card(target, trained.task, record)
+        write_model_card(target, trained.task and _with_own_blend(trained.task, folder), record)
         folder.seal()
     log.info("Wrote %s, as of epoch %d. Use it with --model %s", output, record["chosen_epoch"], output)
     return record
+
+
+def _with_own_blend(task: Task, folder: ModelFolder) -> Task:
+    """A blend names the checkpoint, which is only now on disk. Its embedding model joins the folder."""
+    if not task.blend:
+        return task
+    fit = task.blend.fit | {"model": folder.manifest.source, "model_origin": folder.manifest.origin}
+    embedder_for(folder, fit["embedder"], fit["embedder_revision"]).copy_to(folder.path / EMBEDDER).seal()
+    return replace(task, blend=replace(task.blend, fit=fit))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from engine.settings import (
-    PREDICTING,
     SCORING,
     LabelKeywords,
     LabelOptions,
@@ -46,23 +45,25 @@ class LearningOptions(Options):
     settings: Settings = group(Settings, *SCORING)
     known: LabelOptions = group(LabelOptions)
     schedule: ScheduleOptions = group(ScheduleOptions)
-    validation: float = option(0.15, "The share of rows that choose the epoch and the thresholds.", "SHARE")
+    validation: float = option(0.15, "The share of rows held out to choose the epoch and measure the model.", "SHARE")
     wrong_labels: int = option(7, "For nli: how many wrong labels a row is set against in a step.", "N")
     shares: str | None = option(
         None, "Labels' shares of the corpus, if the labelled rows are not a random sample of it.", "LABEL=SHARE,…"
     )
-    unlabelled: str | None = option(None, "A corpus for --adapt and mixtext to learn from.", "FILE")
+    unlabelled: str | None = option(None, "A corpus to learn from: for a blend, --adapt or mixtext.", "FILE")
     paraphrase_column: str | None = option(None, "For mixtext: other wordings of the unlabelled texts.", "NAME")
     back_translate: str | None = option(
-        None, "For mixtext: paraphrase through two translation models, there and back.", "ID,ID"
+        None, "For mixtext: paraphrase through a prompted model, or two translation models.", "ID|ID,ID|ID,LANGUAGE,VIA"
     )
 
     def check(self) -> None:
         self.at_least(1, "wrong_labels")
         if not 0 <= self.validation <= 0.5:
             raise UsageError(f"--validation is {self.validation}; it must be a share from 0 to 0.5.")
-        if self.back_translate and len(self.back_translate.split(",")) != 2:
-            raise UsageError("--back-translate takes two models with a comma between: there, and back.")
+        if self.back_translate and len(self.back_translate.split(",")) > 3:
+            raise UsageError(
+                "--back-translate takes one prompted model, two translation models, or MODEL,LANGUAGE,VIA."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +83,8 @@ class TrainOptions(Options):
             "--adapt and --method mixtext learn from a corpus. Name it with --unlabelled.": (
                 (self.adapt or mixtext) and not learning.unlabelled
             ),
-            "--unlabelled needs a use. Add --adapt, --method mixtext, or both.": (
-                learning.unlabelled and not (self.adapt or mixtext)
+            "A fixed head learns from --unlabelled only with --adapt, --method mixtext, or both.": (
+                learning.unlabelled and self.method == "head" and not self.adapt
             ),
             "--adapt takes an encoder with a masked-language-model head, which no NLI model has. Add --method head.": (
                 self.adapt and self.method == "nli"
@@ -103,7 +104,7 @@ class TrainOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class DistillOptions(Options):
-    settings: Settings = group(Settings, *PREDICTING)
+    settings: Settings = group(Settings, "plan", "prefix", "explain")
     reading: ReadOptions = group(ReadOptions)
     schedule: ScheduleOptions = group(ScheduleOptions)
     student: str | None = option(
@@ -159,6 +160,7 @@ class TrainKeywords(LearningKeywords, total=False):
 
 
 class DistillKeywords(ScoringKeywords, ReadKeywords, ScheduleKeywords, total=False):
+    agreement: float | None
     student: Place
     samples: int
 

@@ -9,11 +9,12 @@ from engine.analysis.known.coding import labels_in
 from engine.analysis.known.labelled import Labelled, render
 from engine.analysis.known.loading import inferred_task, load_labelled, read_labelled, read_table
 from engine.analysis.known.related import groups, related_rows, without_straddlers
-from engine.analysis.known.seen import pack_hashes
+from engine.analysis.known.seen import are_seen, pack_hashes
 from engine.analysis.metrics import Counts, aim, by_label, overall, plain
 from engine.analysis.pages import page
 from engine.analysis.shares.estimating import estimate
 from engine.analysis.shares.sampling import sample
+from engine.analysis.tuning.after_training import tune_trained
 from engine.analysis.tuning.evidence import wordings_of
-from engine.analysis.tuning.thresholds import retuned
+from engine.analysis.tuning.thresholds import rescaled, retuned
 from engine.analysis.tuning.tune import tune

@@ -72,6 +72,7 @@ def test_training_progress_and_a_study(monkeypatch, caplog):
     caplog.set_level("INFO", "training")
     for module in ("training.learning.naming", study.__module__):
         monkeypatch.setattr(sys.modules[module], "entry_path", lambda *_: Path("checkpoint"))
+    monkeypatch.setattr("training.fine_tuning.assess", lambda trained, *_: trained)  # it would calibrate the scores
     train("coded.parquet", "resumed", "task.yaml", model="checkpoint", epochs=2, batch_size=12, learning_rate=1e-3)
     assert "Resuming at step 7 of 10" in caplog.text
     Classifier(model="resumed").classify_file("small.parquet", "new.parquet")
@@ -79,7 +80,8 @@ def test_training_progress_and_a_study(monkeypatch, caplog):
 
     runs = pq.read_table("study/runs.parquet")
     options = {"model": "checkpoint", "methods": "svm,zero-shot", "seeds": 1, "overwrite": True}
-    assert study("coded.parquet", "study", "task.yaml", **options) == runs  # with their timings, so none ran again
+    again = study("coded.parquet", "study", "task.yaml", **options)
+    assert again.select(runs.column_names) == runs  # with their timings, so none ran again
 
 
 def test_a_bench_file():

@@ -279,3 +279,50 @@ def test_a_none_label_is_learnt(start, tmp_path, method):
     task = Task.from_labels("zoo,bank", none_label="war")
     train(tiny.topics(150), tmp_path / "model", task, model=start, method=method, epochs=14, learning_rate=4e-3)
     assert evaluate(FRESH, model=tmp_path / "model")["labels"]["war"]["f1"] > 0.85
+
+
+def test_a_teacher_runs_under_agreement_unless_told_and_its_student_in_int8(model, start, tmp_path):
+    texts, task = tiny.corpus(400), Task.from_labels("zoo,bank,war")
+    quick, told = (
+        distill(texts, tmp_path / name, task, model=model, student=start, epochs=1, **settings)
+        for name, settings in (("quick", {}), ("told", {"precision": "fp32"}))
+    )
+    assert [record["teacher"]["settings"]["agreement"] for record in (quick, told)] == [0.95, None]
+    assert quick["int8"]
+    usual, exact = (
+        Classifier(model=tmp_path / "quick", **more).classify(texts) for more in ({}, {"precision": "fp32"})
+    )
+    assert b'"precision": "int8"' in usual.schema.metadata[b"nli-engine"]
+    assert b'"precision": "fp32"' in exact.schema.metadata[b"nli-engine"]
+    assert usual["prediction"] == exact["prediction"]
+
+
+def test_few_rows_are_measured_by_cross_validation_and_the_scores_calibrated(start, tmp_path):
+    def noisy(table):  # half of the labels are drawn at random, so two thirds can be got right
+        random = np.random.default_rng(len(table))
+        labels = [random.choice(TASK.names) if random.random() < 0.5 else x for x in table["label"].to_pylist()]
+        return table.set_column(table.schema.get_field_index("label"), "label", pa.array(labels))
+
+    rows, fresh, errors = noisy(tiny.topics(120)), noisy(tiny.topics(900, seed=1)), []
+    for name, validation in (("raw", 0), ("calibrated", 0.15)):
+        record = train(rows, tmp_path / name, model=start, validation=validation, **QUICK | {"epochs": 20})
+        given = Classifier(model=tmp_path / name).classify(fresh)
+        accuracy = np.mean(given["prediction"].to_numpy() == fresh["label"].to_numpy())
+        errors.append(abs(given["confidence"].to_numpy().mean() - accuracy))
+        assert ("reason" in record["quality"]) == (name == "raw")
+    quality = record["quality"]
+    assert (quality["measured_by"], quality["rows"], record["rows"]) == ("cross-validation", 120, 120)
+    assert quality["trained"] == pytest.approx(accuracy, abs=0.12)
+    assert quality["start"] == pytest.approx(evaluate(rows, TASK, model=start)["macro_f1"])
+    assert errors[1] < 0.1 < errors[0]
+
+
+def test_a_corpus_adds_a_blend_where_that_helps_and_the_folder_needs_nothing_else(model, tmp_path, monkeypatch):
+    pq.write_table(tiny.topics(300, seed=2).select(["text"]), corpus := tmp_path / "corpus.parquet")
+    record = train(tiny.topics(90), tmp_path / "made", model=model, unlabelled=corpus, epochs=1, learning_rate=1e-6)
+    assert record["quality"]["blend"]
+    moved = (tmp_path / "made").rename(tmp_path / "moved")
+    monkeypatch.setenv("NLI_ENGINE_CACHE", str(tmp_path / "empty"))
+    plain = Task.load(moved / "task.yaml").unblended()
+    assert evaluate(FRESH, model=moved)["macro_f1"] > evaluate(FRESH, plain, model=moved)["macro_f1"] + 0.1
+    assert not (tmp_path / "empty").exists()

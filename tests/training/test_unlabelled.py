@@ -9,13 +9,13 @@ import transformers
 
 from engine import Task, UsageError, evaluate
 from engine.settings.groups import Settings
-from engine.text.arranger import Premises
 from engine.text.premises import Premise
 from training import train
 from training.learning.adapting import adapt
+from training.learning.guessing import guess, sharpened, surest
 from training.learning.mixtext import MixText
 from training.learning.objectives import Examples
-from training.learning.unlabelled import Unlabelled, read_unlabelled
+from training.learning.unlabelled import read_unlabelled
 from training.model.starting import new_student
 from training.settings import LearningOptions
 
@@ -61,25 +61,52 @@ def test_mixtext_learns(corpus, tmp_path, multi_label):
         labels=[replace(label, group=(label.name[-1] < "p" and "g") or None) for label in TASK.labels],
     )
     options = {"method": "mixtext", "unlabelled": corpus, "paraphrase_column": "again", "adapt": multi_label}
-    train(tiny.topics(96), tmp_path / "out", task, model=start, epochs=20, batch_size=16, learning_rate=5e-3, **options)
+    train(
+        tiny.topics(96),
+        tmp_path / "out",
+        task,
+        model=start,
+        epochs=10,
+        batch_size=16,
+        learning_rate=5e-3,
+        validation=0,
+        **options,
+    )
     assert evaluate(tiny.topics(60, seed=1), model=tmp_path / "out")["macro_f1"] > 0.7
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_guesses_are_averaged_and_sharpened_and_groups_forgive_a_sibling(model, multi_label):
-    student, random = new_student(Settings(model=model), TASK.names, head="single"), np.random.default_rng(0)
-    student.network.model.classifier.weight.data *= 30
-    texts = [Premise("zoo"), Premise("the bank"), Premise("war")]
-    mixtext = MixText(
-        student, Examples(Premises(texts), np.eye(3), multi_label), Unlabelled(texts, []), ["g", "g", None]
-    )
-    logits = student.network.eval()(student.windows(texts, random)).detach()
-    mean = (logits.sigmoid() if multi_label else logits.softmax(1))[:2].mean(0)
-    power = mean ** (1 / 0.6)
-    expected = power / (power + (1 - mean) ** (1 / 0.6) if multi_label else power.sum())
-    np.testing.assert_allclose(mixtext._guess(texts, [2, 1], random)[:2], expected.expand(2, 3), atol=1e-5)
+def test_guesses_keep_each_labels_share_and_groups_forgive_a_sibling(model, multi_label):
+    logits, shares = np.random.default_rng(0).normal([3, 0, -6], 2, (500, 3)), np.array([0.6, 0.3, 0.1])
+    targets = sharpened(logits, shares, multi_label)
+    np.testing.assert_allclose(targets.mean(0), shares, atol=0.01)
+    assert (targets[logits[:, 2] > np.quantile(logits[:, 2], 0.97), 2].mean()) > 0.5
+    assert set(targets[surest(targets)].argmax(1)) == {0, 1, 2}
+    mixtext = MixText(None, Examples(None, np.eye(3), multi_label), None, ["g", "g", None])
     sibling, stranger = mixtext._group_loss(20 * torch.eye(3)[1:] - 10, torch.eye(3)[[0, 0]])
     assert sibling < 0.01 < 5 < stranger
+
+
+def test_unlabelled_text_that_does_harm_is_done_without(corpus, tmp_path, monkeypatch, caplog):
+    def misleading(*given):
+        found = guess(*given)
+        return replace(found, targets=np.roll(found.targets, 1, 1) * 20)
+
+    monkeypatch.setattr("training.learning.methods.guess", misleading)
+    start, quick = pretrained(tmp_path, "bert", hidden_dropout_prob=0.0), {"epochs": 8, "learning_rate": 5e-3}
+    record = train(tiny.topics(180), tmp_path / "out", model=start, method="mixtext", unlabelled=corpus, **quick)
+    assert (record["method"], "trained without it is kept" in caplog.text) == ("head", True)
+    assert record["validation_without"] > record["validation_with_corpus"]
+
+
+def test_a_prompted_model_translates_both_ways(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("training.learning.unlabelled.translate", lambda texts, *_: texts)
+    for given, start in (
+        ("t5", "translate German to English: "),
+        ("t5,French,English", "translate English to French: "),
+    ):
+        found = read_unlabelled(TASK, LearningOptions(unlabelled=corpus, back_translate=given), tmp_path / "saved")
+        assert found.paraphrases[0][0].text.startswith(start)
 
 
 def test_paraphrases_come_from_a_column_and_from_two_translators(corpus, tmp_path):

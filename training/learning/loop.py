@@ -38,7 +38,7 @@ class Defaults:
 RECIPES = {
     "nli": Defaults(3, 40, 3e-5),
     "head": Defaults(5, 100, 5e-5),
-    "mixtext": Defaults(5, 100, 5e-5),
+    "mixtext": Defaults(5, 150, 5e-5),  # for each round of guesses
     "pairs": Defaults(2, 40, 2e-5),
     "adapt": Defaults(1, 100, 5e-5),
     "distill": Defaults(5, 100, 5e-5),

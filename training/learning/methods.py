@@ -15,8 +15,9 @@ from engine.task import Task
 from engine.text import Premise, Premises
 from export.errors import UsageError
 from training.learning.adapting import adapt
+from training.learning.guessing import guess
 from training.learning.loop import Schedule, fit
-from training.learning.mixtext import MixText
+from training.learning.mixtext import ROUNDS, MixText, require_mixable
 from training.learning.naming import progress_file
 from training.learning.objectives import Classifying, Entailing, Examples, Objective
 from training.learning.resuming import best_epoch
@@ -34,16 +35,33 @@ class Trained:
     student: Student
     task: Task | None
     record: dict[str, Any]
+    held: Labelled  # the validation rows
 
 
 def learn(
     rows: Labelled, task: Task, options: TrainOptions, corpus: Unlabelled | None = None, saved: Path | None = None
 ) -> Trained:
     """`saved` is a folder for progress."""
-    learning, settings = options.learning, options.learning.settings
     if task.blend:
         log.info("The blend belongs to the starting model, so the trained model's task does without it.")
-    task = task.unblended()
+    trained = _learn(rows, task.unblended(), options, corpus, saved)
+    if not (len(trained.held) and (options.adapt or options.method == "mixtext")):
+        return trained
+    log.info("Training without the unlabelled text, to see whether it helped.")
+    alone = replace(options.learning, unlabelled=None, paraphrase_column=None, back_translate=None)
+    plain = _learn(rows, task.unblended(), replace(options, method="head", adapt=False, learning=alone), None, saved)
+    ours, theirs = (own.record["history"][own.record["chosen_epoch"] - 1]["validation"] for own in (trained, plain))
+    if theirs > ours:
+        log.warning(
+            f"The unlabelled text lowers the validation score from {theirs:.3f} to {ours:.3f}, "
+            "so the model trained without it is kept."
+        )
+    kept = plain if theirs > ours else trained
+    return replace(kept, record=kept.record | {"validation_with_corpus": ours, "validation_without": theirs})
+
+
+def _learn(rows: Labelled, task: Task, options: TrainOptions, corpus: Unlabelled | None, saved: Path | None) -> Trained:
+    learning, settings = options.learning, options.learning.settings
     ratios = sampling_ratios(task, rows, learning.shares)
     fitted, held = hold_out(rows, learning)
     if lacking := [name for name, count in zip(task.names, fitted.truth.sum(0), strict=True) if not count]:
@@ -60,12 +78,18 @@ def learn(
     else:
         task, student = for_fixed_head(task), new_student(settings, task.names, head=head_kind(task))
         objective = Classifying(student, examples)
-    if corpus and options.method == "mixtext":
-        objective = MixText(student, examples, corpus, [label.group for label in task.labels] if options.groups else [])
+    if options.method == "mixtext":
+        require_mixable(student)
 
     schedule = Schedule.of(options.method, learning.schedule, student, len(fitted), settings.seed)
     metric = aim(task, learning.known.metric)
-    identity = [task.to_dict(), rows.premises, rows.truth.tolist(), rows.documents.tolist(), corpus and asdict(corpus)]
+    identity: list[object] = [
+        task.to_dict(),
+        rows.premises,
+        rows.truth.tolist(),
+        rows.documents.tolist(),
+        corpus and asdict(corpus),
+    ]
     if corpus and options.adapt:
         adapt(student, corpus.premises, settings.seed, progress_file(saved, student, options, "adapt", corpus.premises))
 
@@ -76,6 +100,14 @@ def learn(
         return float(np.nan_to_num(overall(Counts.of(held.truth, shares, weights), task.multi_label)[metric]))
 
     log.info(f"Training on {len(fitted):,} rows, with {len(held):,} for validation, on {student.device.name}.")
+    if corpus and options.method == "mixtext":
+        label_groups = [label.group for label in task.labels] if options.groups else []
+        for round in range(ROUNDS):  # the first trains on the labelled rows alone
+            own = schedule if round else Schedule.of("head", learning.schedule, student, len(fitted), settings.seed)
+            file = progress_file(saved, student, options, round, identity, split=(rows, held))
+            fit(student, objective, own, saved=file, keep=True)
+            objective = MixText(student, examples, guess(student, corpus, examples), label_groups)
+        identity.append(ROUNDS)
     file = progress_file(saved, student, options, options.method, identity, split=(rows, held))
     history = fit(student, objective, schedule, validate=validate, validation_rows=len(held), saved=file)
     if len(held) and task.rule_hypotheses:
@@ -86,7 +118,7 @@ def learn(
         scores = scores_on(student, task, held.premises) if len(held) else np.zeros(held.truth.shape)
         task = retuned(task, fitted.truth.sum(0) > 0, scores, held.truth, metric)
     record = {"method": options.method, "rows": len(fitted), "validation_rows": len(held), "metric": metric}
-    return Trained(student, task, record | {"shares": learning.shares} | record_of(student, schedule, history))
+    return Trained(student, task, record | {"shares": learning.shares} | record_of(student, schedule, history), held)
 
 
 def hold_out(rows: Labelled, options: LearningOptions) -> tuple[Labelled, Labelled]:

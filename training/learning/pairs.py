@@ -74,7 +74,7 @@ def learn_pairs(rows: Labelled, classes: list[str], column: str, options: TrainO
     )
     history = fit(student, fitted, schedule, validate=validate, validation_rows=len(truth), saved=file)
     record = {"method": "pairs", "rows": len(fitted.sizes), "validation_rows": len(truth), "metric": metric}
-    return Trained(student, None, record | record_of(student, schedule, history))
+    return Trained(student, None, record | record_of(student, schedule, history), parts[1])
 
 
 def _meaning(name: str) -> str | None:

@@ -26,6 +26,7 @@ from training.settings import LearningOptions
 log = logging.getLogger(__name__)
 
 MAX_TEXTS = 50_000  # a larger corpus is sampled
+GUESSED_TEXTS = 5000  # of those, how many MixText uses
 TRANSLATED_AT_ONCE = 16
 TRANSLATED_TOKENS = 256
 
@@ -57,17 +58,26 @@ def read_unlabelled(task: Task, options: LearningOptions, saved: Path) -> Unlabe
     if options.paraphrase_column:
         versions.append(strings(table, find_column(table.schema, options.paraphrase_column)))
     if options.back_translate:
-        texts = strings(table, column)
+        texts = strings(table, column)[:GUESSED_TEXTS]
         with closing(SavedJournal(saved)) as journal:  # kept until training ends
-            for model in options.back_translate.split(","):
-                texts = translate(texts, model.strip(), options.settings, journal)
-        versions.append(texts)
+            for model, prompt in _translators(options.back_translate):
+                texts = translate([prompt + text for text in texts], model, options.settings, journal)
+        versions.append([*texts, *[""] * (len(table) - len(texts))])
     place = table.schema.get_field_index(column)
     others = [renderer.render(table.set_column(place, column, pa.array(texts, pa.string()))) for texts in versions]
     return Unlabelled(
         [premise for premise in rendered if isinstance(premise, Premise)],
         [[premise for version in others if isinstance(premise := version[row], Premise)] for row in rows],
     )
+
+
+def _translators(given: str) -> list[tuple[str, str]]:
+    """The model and the prompt for the way there, and for the way back."""
+    model, *rest = map(str.strip, given.split(","))
+    if len(rest) == 1 and rest != [model]:
+        return [(model, ""), (rest[0], "")]
+    own, other = rest if len(rest) == 2 else ("English", "German")
+    return [(model, f"translate {own} to {other}: "), (model, f"translate {other} to {own}: ")]
 
 
 def translate(texts: Sequence[str], name: str, settings: Settings, journal: Journal) -> list[str]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from export.graph.architectures import Architecture, describe
-from export.graph.encoder import MASKED
+from export.graph.attention import MASKED
 from export.graph.relative import table_rows
 from export.session import Feed
 

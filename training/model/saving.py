@@ -35,7 +35,8 @@ The folder holds hashes of the labelled texts, and the weights may have memorize
 
 ## Training
 
-{choice} Measure the model on other rows with `engine evaluate`.
+`quality` was measured on rows that this model, or one trained like it, did not see. Those rows also chose among
+a few settings, so it may flatter. Measure the model on other rows with `engine evaluate`.
 
 {record}
 """
@@ -56,9 +57,6 @@ def write_model_card(target: Path, task: Task | None, record: dict[str, Any]) ->
     card = CARD_TEXT.format(
         pipeline="zero-shot-classification" if record["layout"] else "text-classification",
         labels="" if task else " --labels a,b,c",
-        choice="Validation rows chose the epoch, so their score flatters it."
-        if record.get("validation_rows")
-        else "No rows were held out to choose an epoch, so the last was kept.",
         reading=READINGS[record["layout"]],
         record=indent((target / CARD).read_text(encoding="utf-8"), "    "),  # as code, so names stay text
     )

@@ -14,6 +14,7 @@ from engine.runtime import Meter
 from engine.settings import Metric
 from engine.task import Blend, Task, unit
 from engine.text import Premise
+from export.folder import Manifest
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,17 @@ class BlendFitter:
 
     def _centred(self, embeddings: np.ndarray) -> np.ndarray:
         return unit(embeddings - self._centre)
+
+
+def blend_models(model: Manifest, embedder: Manifest, name: str) -> dict[str, Any]:
+    """What a blend records of the models that it belongs to. `name` finds the embedding model again."""
+    return {
+        "model": model.source,
+        "model_origin": model.origin,
+        "embedder": name,
+        "embedder_revision": embedder.revision,
+        "embedder_origin": embedder.origin,
+    }
 
 
 def blended_logits(task: Task, rows: Scored) -> np.ndarray:

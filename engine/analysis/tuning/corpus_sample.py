@@ -29,7 +29,10 @@ INT8_OPERATIONS = 1.5e13  # from here on, converting a model to int8 takes less 
 
 def draw_sample(corpus: Corpus, seed: int) -> list[Premise]:
     """Distinct texts in random order."""
-    drawn = corpus.sample(2 * CORPUS_ROWS, seed)
+    return distinct_texts(corpus.sample(2 * CORPUS_ROWS, seed))
+
+
+def distinct_texts(drawn: list[Premise]) -> list[Premise]:
     premises = list({premise.text: premise for premise in drawn}.values())[:CORPUS_ROWS]
     if len(premises) < MIN_TEXTS:
         raise UsageError(

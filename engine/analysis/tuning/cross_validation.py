@@ -79,8 +79,8 @@ class Tuner:
         return self._gathered[key]
 
 
-def cross_validate(tuner: Tuner, seed: int) -> tuple[Task, dict[str, Any]]:
-    """The tuned task, and the report."""
+def cross_validate(tuner: Tuner, seed: int, calibrate: bool = False) -> tuple[Task, dict[str, Any]]:
+    """The tuned task, and the report. A single-label task gets a temperature if a blend was tried, or if asked."""
     task, rows, metric = tuner.task, tuner.labelled, tuner.metric
     fold = rows.parts([1 / FOLDS] * FOLDS, seed)
     held_out = {method: _held_out(tuner, method, fold) for method in tuner.methods}
@@ -89,7 +89,7 @@ def cross_validate(tuner: Tuner, seed: int) -> tuple[Task, dict[str, Any]]:
     values = {method: float(np.nan_to_num(found[metric])) for method, found in metrics.items()}
     method = _best(values, len(truth))
     tuned = tuner.fit(method, np.ones(len(rows), bool))
-    if BLEND in values and not task.multi_label:
+    if (calibrate or BLEND in values) and not task.multi_label:
         factor = calibrating_temperature(held_out[method][1], truth)
         tuned = replace(tuned, temperature=rounded((tuned.temperature or 1) * factor))
     return tuned, {

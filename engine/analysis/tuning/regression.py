@@ -72,6 +72,16 @@ def calibrating_temperature(scores: np.ndarray, truth: np.ndarray) -> float:
     return float(np.exp(optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded").x))
 
 
+def multi_label_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
+    """By which held-out `logits`, NaN where a rule decided, give each score its chance of being true."""
+    signed = np.where(truth, logits, -logits)[~np.isnan(logits)]
+
+    def loss(exponent: float) -> float:
+        return exponent**2 + np.logaddexp(0, -signed / np.exp(exponent)).sum()
+
+    return round(float(np.exp(optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)), 4)
+
+
 def expected_thresholds(scores: np.ndarray, metric: Metric) -> list[float]:
     """Each label's best threshold in expectation, for calibrated multi-label `scores`. It needs no known labels."""
     ranked = -np.sort(-scores.astype(float), axis=0)

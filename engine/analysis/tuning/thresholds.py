@@ -48,3 +48,17 @@ def retuned(task: Task, trained: np.ndarray, scores: np.ndarray, truth: np.ndarr
         logit = np.average(special.logit([best, DEFAULT_THRESHOLD]), weights=[trust, 1 - trust])
         labels[index] = replace(labels[index], threshold=round(float(special.expit(logit)), 5))
     return replace(task, labels=tuple(labels))
+
+
+def rescaled(task: Task, temperature: float) -> Task:
+    """With the thresholds that keep every prediction once the logits are divided by `temperature`."""
+
+    def moved(logit: float) -> float:
+        return float(f"{special.expit(logit / temperature):.6g}")
+
+    if not task.multi_label:
+        return replace(task, none_threshold=moved(task.none_logit)) if task.competes_with_none else task
+    logits = special.logit(task.thresholds)
+    return replace(
+        task, labels=tuple(replace(own, threshold=moved(at)) for own, at in zip(task.labels, logits, strict=True))
+    )

@@ -11,7 +11,7 @@ from engine.analysis.known.labelled import Labelled
 from engine.analysis.known.loading import load_labelled
 from engine.analysis.known.seen import are_seen, pack_hashes
 from engine.analysis.metrics import aim
-from engine.analysis.tuning.blend_fitter import BlendFitter, Scored, blended_logits
+from engine.analysis.tuning.blend_fitter import BlendFitter, Scored, blend_models, blended_logits
 from engine.analysis.tuning.corpus_sample import draw_sample, read_sample, sample_settings
 from engine.analysis.tuning.cross_validation import FOLDS, Tuner, cross_validate
 from engine.analysis.tuning.evidence import score_all
@@ -29,7 +29,7 @@ from engine.model import (
     with_model,
 )
 from engine.predict import apply_rules, decide, embed_texts
-from engine.runtime import Meter
+from engine.runtime import Meter, Runner
 from engine.settings import DEFAULT_MODEL, Settings, TuneKeywords, TuneOptions
 from engine.task import GivenTask, Task, blend_path, required_task, save_task, task_path
 from engine.text import Premise, Premises, open_corpus
@@ -90,7 +90,7 @@ def tune(
         if embedder and may_blend:
             embeddings = embed_texts(embedder, rows.premises, meter)
             if premises:
-                sampler = scorer if quick == settings else scorer.variant(scorer.layout, place_model(quick)[0])
+                sampler = scorer if quick == settings else scorer.variant(scorer.layout, Runner(*place_model(quick)))
                 corpus_embeddings, sample = read_sample(start, premises, sampler, embedder, meter)
             else:  # the labelled texts are all that is known of the corpus
                 corpus_embeddings, sample = (
@@ -141,13 +141,7 @@ def _embedder(
         return None, {}
     is_bundled = not options.embedder and (scorer.runner.folder.path / EMBEDDER).is_dir()
     name = embedder.manifest.source if is_bundled else options.embedder or default_embedder(scorer.manifest)
-    return embedder, {
-        "model": scorer.manifest.source,
-        "model_origin": scorer.manifest.origin,
-        "embedder": _absolute(name),
-        "embedder_revision": embedder.manifest.revision,
-        "embedder_origin": embedder.manifest.origin,
-    }
+    return embedder, blend_models(scorer.manifest, embedder.manifest, _absolute(name))
 
 
 def _untrained(rows: Labelled, model: Manifest) -> tuple[Labelled, bool]:
