@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 
 ARM_MIRROR ?= http://deb.debian.org/debian
 
-.PHONY: example test lint test-wheel test-lowest test-arm
+.PHONY: example test lint docs test-wheel test-lowest test-arm
 
 example: $(VENV)/.installed
 	$(VENV)/bin/engine classify examples/messages.csv --limit 20
@@ -19,6 +19,9 @@ lint: $(DEV_VENV)/.installed
 	$(DEV_VENV)/bin/ruff format --check .
 	$(DEV_VENV)/bin/lint-imports --no-cache
 	$(DEV_VENV)/bin/mypy
+
+docs: $(DEV_VENV)/.installed
+	$(DEV_VENV)/bin/mkdocs build
 
 # As a user gets it: the built wheel, without extras, outside the checkout.
 test-wheel: $(DEV_VENV)/.installed

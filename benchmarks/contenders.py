@@ -3,6 +3,7 @@
 This file also runs in the peers' environment, so it imports nothing of ours at the top.
 """
 
+import gc
 import json
 import os
 import re
@@ -143,6 +144,8 @@ def certified(model: str, task: str, threads: int, agreement: float, texts: list
         certificate = certify(sampler, drawn, settings)
     NOTES.update(certificate=certificate.summary)
     del sampler
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # the peak memory starts anew, without the models that certified
     job = Job(Task.load(task), Settings(**common))
     job.certify = lambda *_: certificate
 

@@ -18,7 +18,8 @@ from engine.model.embedder import ENGLISH
 from engine.settings import DEFAULT_MODEL
 
 OURS = {"fp32": {}, "int8": {"precision": "int8"}, "shared+int8": {"precision": "int8", "layout": "shared"}}
-CERTIFIED = {"agreement-0.95": 0.95, "agreement-0.95-large": 0.95, "agreement-0.99": 0.99, "blend-0.90": 0.9}
+LEVELS = {"agreement-0.95": 0.95, "agreement-0.99": 0.99, "blend-0.90": 0.9}
+CERTIFIED = {name + size: level for name, level in LEVELS.items() for size in ("", "-large")}
 LARGE_ROWS = 25_000  # a larger corpus repays larger samples, which certify a cheaper cascade
 BATCHED = ("optimum", "pipeline", "pipeline-bf16", "one-sequence")
 ON_EVERY_ROW = (*CERTIFIED, "distilled", "setfit")
@@ -61,7 +62,7 @@ def start(contender: str, name: str, options: argparse.Namespace) -> Contender:
 def certifying(setting: str, name: str, spec: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     workload, path = WORKLOADS[name], None
     texts, early = workload.rows(options.folder)["text"].to_pylist(), range(workload.held_out.start)
-    if "blend" not in setting:  # these draw so many rows that their logits are worth keeping
+    if name == "short-22":  # it is certified so often that its logits are worth keeping
         np.save(path := options.work / f"reference-{name}.npy", reference(name, early, options)[1])
     rows = LARGE_ROWS if "large" in setting else len(texts)
     spec = spec | {
@@ -74,7 +75,10 @@ def certifying(setting: str, name: str, spec: dict[str, Any], options: argparse.
         return spec
     del spec["hypotheses"]
     plain = options.folder / "tasks" / f"{workload.task_name}.yaml"
-    return spec | {"task": plain if path else options.work / f"blend-{name}.yaml", "cache": options.work / "scores"}
+    return spec | {
+        "task": options.work / f"blend-{name}.yaml" if "blend" in setting else plain,
+        "cache": options.work / "scores",
+    }
 
 
 def best_batch_size(peer: str, name: str, options: argparse.Namespace) -> int:
@@ -124,7 +128,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
         }
         if contender.removeprefix(EARLIER) in ON_EVERY_ROW:
             chosen, exact = scores[contender].argmax(1), reference(name, workload.held_out, options)[1]["entailment"]
-            row |= {"same_label": np.mean(chosen == exact.argmax(1))}
+            row |= {"same_label_as_untuned": np.mean(chosen == exact.argmax(1))}
             row |= {"macro_f1": workload.macro_f1(options.folder, chosen)}
         elif "optimum" in scores and scores[contender].shape == scores["optimum"].shape:
             row["max_score_difference"] = np.abs(scores[contender] - scores["optimum"]).max()

@@ -6,6 +6,9 @@ import os
 import signal
 import sqlite3
 import sys
+from typing import Any
+
+import typer
 
 from engine.cli.commands import app
 from engine.cli.help import Command
@@ -27,6 +30,13 @@ class _Terminated(BaseException):
     """SIGTERM, as an exception, so that temporary files are removed on the way out."""
 
 
+def command_line() -> Any:
+    """The group of all commands, those of plugins included."""
+    for name, command in load_plugins(COMMANDS).items():
+        app.command(name, cls=Command)(command)
+    return typer.main.get_command(app)
+
+
 def main() -> None:
     if sys.stderr is None:  # it was closed, and the next file opened would get its number and its messages
         _discard_messages()
@@ -37,11 +47,10 @@ def main() -> None:
         log.setLevel(logging.INFO)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    for name, command in load_plugins(COMMANDS).items():
-        app.command(name, cls=Command)(command)
+    command = command_line()
     usual = signal.signal(signal.SIGTERM, _terminate)
     try:
-        app(prog_name="engine")
+        command(prog_name="engine")
     except (UsageError, OSError, sqlite3.Error, FloatingPointError, MemoryError) as error:
         log.error("Error: %s", str(error) or "out of memory. Try fewer --threads.")
         sys.exit(2 if isinstance(error, UsageError) else 1)

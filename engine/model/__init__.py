@@ -3,7 +3,7 @@
 from engine.model.budget import BYTES_A_TOKEN, ChunkBudget
 from engine.model.cache import PairKeys, ScoreCache
 from engine.model.calibration import Sample
-from engine.model.embedder import Embedder, default_embedder, embedder_for
+from engine.model.embedder import Embedder, default_embedder, embedder_beside, embedder_for
 from engine.model.entailment import CONTRADICTION, ENTAILMENT, find_outputs, output_names
 from engine.model.exporting import CALIBRATION_ROWS, export_model
 from engine.model.loading import can_use_int8, load_embedder, load_scorer, place_model, scorer_of, shared_loader

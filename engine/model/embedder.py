@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.model.resolving import converted
+from engine.model.resolving import converted, describe_model
 from engine.runtime import Device, Meter, Runner
+from engine.settings import Settings
 from engine.text import Arranger, Premises, Tokenizer
 from export.errors import UsageError
 from export.folder import EMBEDDER, MANIFEST, Manifest, ModelFolder, is_runnable, open_folder
@@ -50,3 +51,8 @@ class Embedder:
             vectors = fitted.mean(self._runner.run(sequences, meter))
             known.update(zip(new.items, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
         return np.array([known[premise] for premise in premises.items], np.float32)
+
+
+def embedder_beside(settings: Settings) -> Embedder:
+    """On the CPU, for a model that need not be converted or loaded."""
+    return Embedder(embedder_for(describe_model(settings)), Device(threads=settings.threads))

@@ -93,8 +93,8 @@ class Runner:
     def run(self, sequences: Sequences, meter: Meter) -> np.ndarray:
         """The model's output for each reading: [readings, outputs]."""
         outputs = np.empty((sequences.readings, len(self._manifest.outputs) or self._manifest.width), np.float32)
-        plan = self._plan(sequences.lengths)
         with self._team.offer(sequences.lengths) if self._team else nullcontext() as together:
+            plan = self._plan(sequences.lengths, 1 if together else self.device.workers)
             if together:
                 meter.tokens += sum(self._run(together, sequences, *batch, outputs) for batch in plan)
                 return outputs
@@ -108,11 +108,11 @@ class Runner:
                     future.cancel()
         return outputs
 
-    def _plan(self, lengths: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    def _plan(self, lengths: np.ndarray, workers: int) -> Iterator[tuple[np.ndarray, int]]:
         if self._packs:
-            return packed_batches(lengths, self._budget, self.device.workers)
+            return packed_batches(lengths, self._budget, workers)
         gpu = self.device.is_gpu
-        budget = self._budget if gpu else min(self._budget, math.ceil(lengths.sum() / self.device.workers))
+        budget = self._budget if gpu else min(self._budget, math.ceil(lengths.sum() / workers))
         return batches(lengths, budget, self._step, self._limit, coarse=gpu)
 
     def _run(self, session: Forward, sequences: Sequences, chosen: np.ndarray, length: int, outputs: np.ndarray) -> int:

@@ -45,18 +45,19 @@ def _measure(exact: ModelFolder, inputs: list[str], feeds: Sequence[Feed], threa
     model = onnx.load(exact.graph, load_external_data=False)
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in inputs)
 
-    def run(feed: Feed) -> dict[str, np.ndarray]:
-        found = zip(inputs, session.run(feed)[1:], strict=True)
-        # Products that see only some tokens (the distinct ones, or those read out) cost little, and stay exact.
-        return {name: rows for name, rows in found if len(rows) == feed["attention_mask"].sum()}
-
     session, moments = Session(exact, threads, graph=model.SerializeToString()), dict[str, Moments]()
+
+    def add(feed: Feed) -> None:
+        # Products that see only some tokens (the distinct ones, or those read out) cost little, and stay exact.
+        outputs, tokens = zip(inputs, session.run(feed)[1:], strict=True), feed["attention_mask"].sum()
+        found = {name: rows for name, rows in outputs if len(rows) == tokens}
+        moments.update({name: Moments(rows.shape[1]) for name, rows in found.items() if name not in moments})
+        list(pool.map(Moments.add, [moments[name] for name in found], found.values()))
+
     # The batches add up in order, so that the result does not depend on the threads. BLAS's own would only spin.
     with ThreadPoolExecutor(threads) as pool, threadpool_limits(1, "blas"):
-        for found in map(run, feeds):
-            for name in found.keys() - moments.keys():
-                moments[name] = Moments(found[name].shape[1])
-            list(pool.map(Moments.add, [moments[name] for name in found], found.values()))
+        for feed in feeds:
+            add(feed)
     return moments
 
 

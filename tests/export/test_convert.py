@@ -240,7 +240,7 @@ def test_whoever_changes_the_converter_decides_whether_scores_change():
     root, state = Path(__file__).parents[2] / "export", hashlib.sha256()
     for path in sorted([*root.glob("graph/*.py"), *root.glob("int8/*.py")]):
         state.update("".join(re.sub("#.*", "", path.read_text()).split()).encode())
-    assert (CONVERTER, state.hexdigest()[:12]) == (1, "XXXX")
+    assert (CONVERTER, state.hexdigest()[:12]) == (1, "63ad770b53e8")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

@@ -130,7 +130,6 @@ def test_near_ties_are_scored_again_so_int8_keeps_the_labels(model, tmp_path, mu
 
 
 def test_a_lone_sequence_runs_on_every_core_with_the_same_result(model, monkeypatch):
-    monkeypatch.setattr("engine.runtime.team.MIN_LENGTH", 20)
     monkeypatch.setattr("engine.runtime.team.REPAYING_TOKENS", 100)
     opened = []
     monkeypatch.setattr("engine.runtime.team.Session", lambda *given: opened.append(given[1]) or Session(*given))

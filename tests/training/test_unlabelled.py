@@ -12,7 +12,7 @@ from engine.settings.groups import Settings
 from engine.text.premises import Premise
 from training import train
 from training.learning.adapting import adapt
-from training.learning.guessing import guess, sharpened, surest
+from training.learning.guessing import at_shares, guess, spread, surest
 from training.learning.mixtext import MixText
 from training.learning.objectives import Examples
 from training.learning.unlabelled import read_unlabelled
@@ -78,10 +78,14 @@ def test_mixtext_learns(corpus, tmp_path, multi_label):
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_guesses_keep_each_labels_share_and_groups_forgive_a_sibling(model, multi_label):
     logits, shares = np.random.default_rng(0).normal([3, 0, -6], 2, (500, 3)), np.array([0.6, 0.3, 0.1])
-    targets = sharpened(logits, shares, multi_label)
+    targets = at_shares(logits, shares)
     np.testing.assert_allclose(targets.mean(0), shares, atol=0.01)
     assert (targets[logits[:, 2] > np.quantile(logits[:, 2], 0.97), 2].mean()) > 0.5
     assert set(targets[surest(targets)].argmax(1)) == {0, 1, 2}
+    sides = np.repeat([[1.0, 0], [0, 1]], 250, 0) + np.random.default_rng(1).normal(0, 0.1, (500, 2))
+    noisy = sides + np.random.default_rng(2).normal(0, 1, sides.shape)
+    right = [np.mean(own.argmax(1) == sides.argmax(1)) for own in (noisy, spread(noisy, sides))]
+    assert right[0] < 0.8 < 0.9 < right[1]
     mixtext = MixText(None, Examples(None, np.eye(3), multi_label), None, ["g", "g", None])
     sibling, stranger = mixtext._group_loss(20 * torch.eye(3)[1:] - 10, torch.eye(3)[[0, 0]])
     assert sibling < 0.01 < 5 < stranger

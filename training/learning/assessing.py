@@ -10,7 +10,7 @@ import torch
 
 from engine.analysis import Counts, Labelled, aim, are_seen, overall, plain, rescaled, tune_trained
 from engine.io import SavedJournal
-from engine.model import LOGITS, Embedder, PairKeys, ScoreCache, Scorer, describe_model, embedder_for, load_scorer
+from engine.model import LOGITS, PairKeys, ScoreCache, Scorer, embedder_beside, load_scorer
 from engine.predict import ExactPredictor, predict_all
 from engine.runtime import Device, Meter
 from engine.task import Task
@@ -53,7 +53,7 @@ def assess(trained: Trained, rows: Labelled, options: TrainOptions, corpus: Unla
         scorer.cache.write(keys, np.ones((len(part), len(hypotheses)), bool), logits[:, : len(hypotheses)])
     blending = None
     if corpus and options.method == "nli":
-        blending = corpus.premises, Embedder(embedder_for(describe_model(settings)), Device(threads=settings.threads))
+        blending = corpus.premises, embedder_beside(settings)
     tuned, report = tune_trained(task, rows.truth.sum(0) > 0, held, scorer, metric, settings.seed, blending)
     quality = {
         "measured_by": "validation" if len(trained.held) else "cross-validation",

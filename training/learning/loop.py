@@ -15,7 +15,7 @@ import torch
 from engine.io import Count, showing
 from training.learning.objectives import Objective
 from training.learning.resuming import State
-from training.model import Student, by_size, half_type
+from training.model import Student, by_size, half_type, last_layer
 from training.settings import ScheduleOptions
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ SAVE_SECONDS = 120
 POOL_STEPS = 4  # rows are sorted by length within this many steps' worth, which saves most of the padding
 FEW_ROWS = 256
 MAX_EPOCHS = 20
+# At the encoder's rate, a new multi-label head would end before any rare label's score had reached 0.5.
+MULTI_LABEL_HEAD_RATE, MAX_HEAD_RATE = 100, 1e-2
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,11 @@ def fit(
     """
     module, sizes, kind = module or student.network, objective.sizes, student.device.kind
     weights = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-    optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
+    head = (
+        {*last_layer(module).parameters()} if student.manifest.head == "multi" and module is student.network else set()
+    )
+    groups = [[weight for weight in weights.values() if (weight in head) == is_head] for is_head in (False, True)]
+    optimizer = torch.optim.AdamW([{"params": group} for group in groups], weight_decay=0.01, fused=True)
     half = half_type(kind)
     scaler = torch.amp.GradScaler("cuda", enabled=half == torch.float16)
     state = State(weights, optimizer, scaler, saved)
@@ -105,15 +111,16 @@ def fit(
     def advance(rows: np.ndarray) -> float:
         random, total_loss = np.random.default_rng([schedule.seed, state.step, 1]), 0.0
         torch.manual_seed(int(random.integers(2**62)))
-        for group in by_size(sizes[rows], student.budget):
+        for some in by_size(sizes[rows], student.budget):
             module.train()
             with torch.autocast(kind, half) if half else nullcontext():
-                loss = objective.loss(rows[group], random, state.step / total)
+                loss = objective.loss(rows[some], random, state.step / total)
             scaler.scale(loss / min(schedule.batch_size, len(sizes))).backward()
             total_loss += loss.item()
         if not math.isfinite(total_loss):
             raise FloatingPointError("Training diverged. Try a lower --learning-rate.")
-        optimizer.param_groups[0]["lr"] = schedule.rate(state.step, total)
+        for group, factor in zip(optimizer.param_groups, (1, MULTI_LABEL_HEAD_RATE), strict=True):
+            group["lr"] = min(factor * (rate := schedule.rate(state.step, total)), max(rate, MAX_HEAD_RATE))
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
         scaler.step(optimizer)

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from engine.analysis import Counts, Labelled, aim, groups, overall, related_rows, retuned, without_straddlers
+from engine.model import embedder_beside
 from engine.predict import ExactPredictor
 from engine.runtime import Meter
 from engine.task import Task
@@ -22,7 +24,7 @@ from training.learning.naming import progress_file
 from training.learning.objectives import Classifying, Entailing, Examples, Objective
 from training.learning.resuming import best_epoch
 from training.learning.unlabelled import Unlabelled
-from training.model import Student, new_student
+from training.model import Student, last_layer, new_student
 from training.settings import LearningOptions, TrainOptions
 
 log = logging.getLogger(__name__)
@@ -78,6 +80,8 @@ def _learn(rows: Labelled, task: Task, options: TrainOptions, corpus: Unlabelled
     else:
         task, student = for_fixed_head(task), new_student(settings, task.names, head=head_kind(task))
         objective = Classifying(student, examples)
+        if task.multi_label and student.start.manifest.outputs != task.names:
+            start_at_shares(student, fitted.truth)
     if options.method == "mixtext":
         require_mixable(student)
 
@@ -102,11 +106,12 @@ def _learn(rows: Labelled, task: Task, options: TrainOptions, corpus: Unlabelled
     log.info(f"Training on {len(fitted):,} rows, with {len(held):,} for validation, on {student.device.name}.")
     if corpus and options.method == "mixtext":
         label_groups = [label.group for label in task.labels] if options.groups else []
+        embedder = embedder_beside(settings)
         for round in range(ROUNDS):  # the first trains on the labelled rows alone
             own = schedule if round else Schedule.of("head", learning.schedule, student, len(fitted), settings.seed)
             file = progress_file(saved, student, options, round, identity, split=(rows, held))
             fit(student, objective, own, saved=file, keep=True)
-            objective = MixText(student, examples, guess(student, corpus, examples), label_groups)
+            objective = MixText(student, examples, guess(student, embedder, corpus, examples), label_groups)
         identity.append(ROUNDS)
     file = progress_file(saved, student, options, options.method, identity, split=(rows, held))
     history = fit(student, objective, schedule, validate=validate, validation_rows=len(held), saved=file)
@@ -132,6 +137,12 @@ def hold_out(rows: Labelled, options: LearningOptions) -> tuple[Labelled, Labell
     if (part == 1).sum() < MIN_VALIDATION_ROWS:
         part[:] = 0
     return rows.take(np.flatnonzero(part == 0)), rows.take(np.flatnonzero(part == 1))
+
+
+def start_at_shares(student: Student, truth: np.ndarray) -> None:
+    """Or a new multi-label head would spend its few steps on learning that most labels are rare."""
+    bias = special.logit((truth.sum(0) + 0.5) / (len(truth) + 1))
+    last_layer(student.network).load_state_dict({"bias": student.network.tensor(bias)}, strict=False)
 
 
 def scores_on(student: Student, task: Task, premises: Sequence[Premise]) -> np.ndarray:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from engine.analysis import Labelled, wordings_of
-from engine.model import Embedder, describe_model, embedder_for, load_scorer
+from engine.model import Embedder, embedder_beside, load_scorer
 from engine.predict import ExactPredictor, choose
-from engine.runtime import Device, Meter
+from engine.runtime import Meter
 from engine.settings import Settings
 from engine.task import Task
 from engine.text import Premise, Premises
@@ -140,4 +140,4 @@ class Setup:
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return Embedder(embedder_for(describe_model(self.settings)), Device(threads=self.settings.threads))
+        return embedder_beside(self.settings)

@@ -37,7 +37,8 @@ class SampleScorer:
         A row that is not known exactly is drafted: scored in int8, and only its near-ties exactly.
         """
         stages, task = self.stages, self.stages.task
-        drafted = np.array([bool(stages.int8) and premise.key() not in self.known for premise in premises], bool)
+        known = self.known if like else {}  # a new plan needs drafts, to measure int8 on
+        drafted = np.array([bool(stages.int8) and premise.key() not in known for premise in premises], bool)
         logits, shifts = unscored(len(premises), len(task.labels)), self.shifts(premises)
         logits[~drafted] = self.exact([premises[row] for row in np.flatnonzero(~drafted)])
         errors = np.zeros(0, np.float32)
