@@ -4,8 +4,6 @@ DEV_VENV ?= .venv-dev
 # Its CPU build is enough for the tests. pip takes a local or already installed one of this version first.
 TORCH ?= torch==2.13.0
 
-ARM_MIRROR ?= http://deb.debian.org/debian
-
 .PHONY: example test lint docs test-wheel test-lowest test-arm
 
 example: $(VENV)/.installed
@@ -47,7 +45,7 @@ test-arm: $(DEV_VENV)/.installed build/arm/root
 
 build/arm/root:
 	mkdir -p build/arm
-	mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3.11,libstdc++6 bookworm $@ $(ARM_MIRROR)
+	mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3.11,libstdc++6 bookworm $@
 	# qemu would show this machine's own, on which ONNX Runtime crashes.
 	mkdir -p $@/proc && for core in $$(seq 0 $$(($$(nproc --all) - 1))); do printf '%s\n' "processor : $$core" \
 	    "CPU implementer : 0x41" "CPU architecture: 8" "CPU variant : 0x4" "CPU part : 0xd0c" "CPU revision : 1" ""; \

@@ -4,10 +4,10 @@ import argparse
 import logging
 from typing import Any
 
-from benchmarks.harness import arguments, report
+from benchmarks.harness import arguments, report, with_mean
 from benchmarks.workloads import SMALL_MODEL, XSMALL
 from engine import Task, evaluate
-from engine.model.embedder import ENGLISH, MULTILINGUAL
+from engine.model.embedder import ENGLISH
 from training import study, train
 from training.studies.report import summary
 
@@ -47,17 +47,19 @@ STUDIES: dict[str, tuple[str, dict[str, Any]]] = {
         "tribunals",
         {"methods": "bayes,svm,logistic", "sizes": "all", "seeds": 1, "model": XSMALL},
     ),
-    "germeval-semi": ("germeval", SEMI | {"methods": "svm,head,mixtext,mixtext+groups", "model": MULTILINGUAL}),
     # No multilingual encoder of MiniLM's size has a masked-language-model head.
     "germeval-adapt": ("germeval", SEMI | {"methods": "head,adapt", "model": DISTILBERT}),
 }
 TRIBUNALS = {"epochs": 2, "metric": "macro_f1", "validation": 0.1}
+# With `unlabelled`, the training split's texts are the corpus.
 TRAININGS: dict[str, tuple[str, dict[str, Any]]] = {
-    "germeval": ("germeval", {"samples": 256}),
+    "germeval": ("germeval", {"samples": 256, "unlabelled": True}),
+    "protectionism-blend": ("protectionism", PROTECTIONISM | {"samples": 500, "validation": 0.15, "unlabelled": True}),
     "tribunals-minilm": ("tribunals", TRIBUNALS | {"model": ENGLISH, "method": "head"}),
     "tribunals-nli": ("tribunals", TRIBUNALS | {"model": XSMALL}),
     "tribunals-zero-shot": ("tribunals", TRIBUNALS | {"model": SMALL_MODEL}),
     "tribunals-base": ("tribunals", TRIBUNALS | {"epochs": 3}),
+    "tribunals-published": ("tribunals", TRIBUNALS | {"epochs": 10, "unlabelled": True}),
 }
 
 
@@ -83,27 +85,26 @@ def run_study(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any
 def run_training(recipe: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     data, settings = TRAININGS[recipe]
     labelled, test, task = files(data, options)
+    settings, rows = settings | {"unlabelled": labelled if settings.get("unlabelled") else None}, {}
     folder, common = options.work / f"trained-{recipe}", {"threads": options.threads}
-    record = train(labelled, folder, task, overwrite=True, **settings, **common)
-    result = evaluate(test, model=folder, report=options.work / f"report-{recipe}.html", **common)
-    shown = ("f1", "binary_macro_f1", "harmonic_macro_f1")
-    return {
-        name: {key: label[key] for key in shown} | {"intervals": label["intervals"]}
-        for name, label in result["labels"].items()
-    } | {
-        "all": {
-            "f1": result["macro_f1"],
-            "test_rows": result["rows"],
-            "validation": record["history"][record["chosen_epoch"] - 1]["validation"],
-            "training_seconds": record["seconds"],
+    for seed in range(options.seeds or 3):
+        record = train(labelled, folder, task, overwrite=True, seed=seed, **settings, **common)
+        result = evaluate(test, model=folder, report=options.work / f"report-{recipe}.html", **common)
+        shown = "binary_macro_f1" if Task.load(task).multi_label else "f1"
+        rows[f"seed {seed}"] = {
+            **{f"{name}: {shown}": label[shown] for name, label in result["labels"].items()},
+            "macro_f1": result["macro_f1"],
+            "blend kept": int(record["quality"].get("blend", False)),
+            "training seconds": record["seconds"],
         }
-    }
+        print(recipe, rows[f"seed {seed}"], flush=True)
+    return with_mean(rows)
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--recipes", nargs="+", choices=[*STUDIES, *TRAININGS], default=[*STUDIES, *TRAININGS])
-    parser.add_argument("--seeds", type=int, help="in place of a study's own number")
+    parser.add_argument("--seeds", type=int, help="in place of a recipe's own number")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     for name in ("engine", "training"):

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.accuracy_sets import EARLY_ROWS, LAST_ROWS, Split, labelled, read_set, read_task, split, split_set
-from benchmarks.harness import arguments, report
+from benchmarks.harness import arguments, report, with_mean
 from engine import Label, Task
 from engine.analysis.known.labelled import Labelled
 from engine.analysis.metrics import Counts, aim, overall
@@ -122,12 +122,6 @@ def points(task: Task, truth: np.ndarray, chosen: np.ndarray) -> float:
 
 def reported(name: str, options: argparse.Namespace) -> int:
     return options.many_label_rows if name in MANY_LABELS else LAST_ROWS
-
-
-def with_mean(rows: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
-    return rows | {
-        "mean": {key: float(np.mean([row[key] for row in rows.values()])) for key in next(iter(rows.values()))}
-    }
 
 
 def the_ten(options: argparse.Namespace) -> dict[str, dict[str, float]]:

@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks.contenders import peak_megabytes
@@ -29,6 +30,10 @@ def timed(*command: object, **options: Any) -> dict[str, float]:
     if process.returncode:
         raise SystemExit(f"{command} failed")
     return {"seconds": time.perf_counter() - started, "peak_megabytes": peak}
+
+
+def with_mean(rows: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    return rows | {"mean": {key: fmean(row[key] for row in rows.values()) for key in next(iter(rows.values()))}}
 
 
 def report(name: str, rows: dict[str, dict[str, Any]], work: Path) -> None:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.accuracy_sets import LAST_ROWS, split_set
-from benchmarks.blend import Models, Trial, reported, set_arguments, with_mean
-from benchmarks.harness import report, timed
+from benchmarks.blend import Models, Trial, reported, set_arguments
+from benchmarks.harness import report, timed, with_mean
 from engine import Classifier
 from engine.analysis.shares.correction import Coded, Correction
 from engine.analysis.shares.lottery import Lottery, allotted, teaching, telling

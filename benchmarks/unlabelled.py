@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.accuracy_sets import EARLY_ROWS, LAST_ROWS, read_set, read_task
-from benchmarks.blend import calibration_error, with_mean
-from benchmarks.harness import arguments, report
+from benchmarks.blend import calibration_error
+from benchmarks.harness import arguments, report, with_mean
 from engine import Classifier, Task, evaluate, tune
 from engine.model.embedder import ENGLISH
 from engine.settings import DEFAULT_MODEL

@@ -41,6 +41,7 @@ int cudaMemcpyAsync(void *to, void *from, size_t bytes) { return cudaMemcpy(to, 
 int cudaStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }
 /* At CUDA 13's offsets: the warp's size, the limits of a block and a grid, and the compute capability. */
 int cudaGetDeviceProperties(int *p) {
+    memset(p, 0, 92 * sizeof *p); /* the caller leaves it unset */
     p[77] = 32; p[80] = 1024; p[84] = p[85] = p[86] = 65535; p[90] = setting("FAKE_MAJOR", 8); return 0;
 }
 int cudnnCreate(void **handle) { *handle = handle; return 0; }

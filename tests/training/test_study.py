@@ -39,7 +39,7 @@ def test_the_command_with_no_options_writes_runs_and_a_report(cli, model, tmp_pa
         ("zero-shot", 0, 0),
     ]
     assert set(table["test_rows"]) == {9}
-    assert "of the ensemble" in (tmp_path / "out" / "report.html").read_text()
+    assert "of the<br>ensemble" in (tmp_path / "out" / "report.html").read_text()
     assert "--overwrite" in cli("study", "in.parquet", "-o", "out", "--model", model).err
 
 

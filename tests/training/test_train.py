@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -179,7 +180,9 @@ def test_the_best_epoch_is_the_one_saved(model, tmp_path, monkeypatch):
     monkeypatch.setattr("training.learning.methods.scores_on", scores)
     record = train(tiny.topics(60), tmp_path / "model", model=model, epochs=3, validation=0.4, learning_rate=1e-3)
     assert record["chosen_epoch"] == best_epoch(record["history"]) == 2
-    np.testing.assert_array_equal(load_file(tmp_path / "model" / "model.safetensors")["classifier.weight"], seen[1])
+    saved = load_file(tmp_path / "model" / "model.safetensors")["classifier.weight"]
+    scaled = [np.allclose(saved / saved.std(), (own / own.numpy().std()).numpy(), atol=1e-5) for own in seen]
+    assert scaled == [False, True, False]  # calibration multiplies the last layer by a constant
 
 
 @pytest.mark.parametrize("merge", [False, True])
@@ -248,8 +251,10 @@ def test_a_rule_that_training_has_spoilt_is_left_out_of_the_models_task(start, t
     assert "'spoilt'" in caplog.text
 
 
-def test_a_model_card_claims_no_validation_that_did_not_happen(head):
-    assert "No rows were held out" in (head / "README.md").read_text()
+def test_a_model_card_claims_no_validation_that_did_not_happen(head, model, tmp_path):
+    assert "measured_by: cross-validation" in (head / "README.md").read_text()
+    train(tiny.topics(30), tmp_path / "model", model=model, epochs=1, validation=0)
+    assert re.search(r"quality:\s+reason: --validation is 0", (tmp_path / "model" / "README.md").read_text())
 
 
 def test_distilling_converts_nothing_that_it_does_not_use(model, start, tmp_path, monkeypatch):

@@ -35,8 +35,8 @@ The folder holds hashes of the labelled texts, and the weights may have memorize
 
 ## Training
 
-`quality` was measured on rows that this model, or one trained like it, did not see. Those rows also chose among
-a few settings, so it may flatter. Measure the model on other rows with `engine evaluate`.
+Any figures under `quality` come from rows that this model, or one trained like it, did not see. Those rows also
+chose among a few settings, so the figures may flatter. Measure the model on other rows with `engine evaluate`.
 
 {record}
 """

@@ -18,7 +18,9 @@ def test_every_setting_is_measured_and_two_machines_are_compared(cli, model, tmp
     assert set(runs) == {(precision, layout) for precision in ("fp32", "int8") for layout in ("pair", "shared")}
     assert runs["fp32", "pair"]["agreement"] == 1 > runs["fp32", "shared"]["agreement"]
     for one in runs.values():
-        assert one["pairs_per_second"] == pytest.approx(3 * one["texts_per_second"])
+        pairs = round(one["pairs_per_second"] / one["texts_per_second"], 6)
+        scores_near_ties_again = (one["precision"], one["layout"]) == ("int8", "pair")
+        assert 3 < pairs <= 6 if scores_near_ties_again else pairs == 3
         assert one["projected_seconds"] == pytest.approx(40 / one["texts_per_second"])
         assert 20 < one["peak_megabytes"] < 2000
 

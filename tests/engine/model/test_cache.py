@@ -36,9 +36,20 @@ def test_only_new_rows_and_labels_are_scored(run):
 
 
 def test_other_settings_never_serve_a_run(run, checkpoint):
-    others = [{"precision": "int8"}, {"layout": "shared"}, {"long_text": "truncate"}, {"model": checkpoint("bert")}]
+    others = [{"layout": "shared"}, {"long_text": "truncate"}, {"model": checkpoint("bert")}]
     swapped = {"entailment_label": "neutral"}
-    assert [run(**settings)[0] for settings in [*others, swapped, {}]] == [200] * 6
+    assert [run(**settings)[0] for settings in [*others, swapped, {}]] == [200] * 5
+
+
+def test_int8_shares_only_its_near_ties_with_fp32(run):
+    near_ties = run(precision="int8")[0] - 200
+    pairs, after = run()
+    assert 0 < near_ties == 200 - pairs
+    after, fresh = (
+        [list(json.loads(line)["scores"].values()) for line in text.splitlines()]
+        for text in (after, run(cache=None)[1])
+    )
+    np.testing.assert_allclose(after, fresh, atol=1e-6)
 
 
 def test_another_shared_prefix_is_another_score(run):

@@ -182,6 +182,7 @@ def test_running_out_of_memory_retries_with_smaller_batches(model, monkeypatch):
 def test_onnx_runtimes_own_out_of_memory_error_is_recognised(model):
     session, shape = Classifier(Task.from_labels("zoo"), model=model)._job.exact.scorer.runner._session, (20_000, 128)
     feed = dict.fromkeys(["input_ids", "position_ids"], np.ones(shape, int))
+    feed["attention_mask"] = np.ones(shape, bool)
     feed |= {"attends": np.ones((*shape, 128), bool), "readout": np.zeros((20_000, 1), int)}
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (500 << 20), limits[1]))
