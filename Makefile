@@ -4,7 +4,7 @@ DEV_VENV ?= .venv-dev
 # Its CPU build is enough for the tests. pip takes a local or already installed one of this version first.
 TORCH ?= torch==2.13.0
 
-.PHONY: example test lint docs test-wheel test-lowest test-arm
+.PHONY: example test lint docs test-wheel test-lowest test-cluster test-arm
 
 example: $(VENV)/.installed
 	$(VENV)/bin/engine classify examples/messages.csv --limit 20
@@ -34,6 +34,10 @@ test-lowest: $(DEV_VENV)/.installed
 	grep -oP '"\K[\w.-]+(\[\w+\])?>=[\d.]+' pyproject.toml | sed -E 's/\[.*\]//; s/>=/==/' > build/lowest/versions.txt
 	build/lowest/bin/pip install --quiet --no-compile -c build/lowest/versions.txt "$(TORCH)" --editable ".[dev]"
 	PYTHONDONTWRITEBYTECODE= build/lowest/bin/pytest -n 2 -m "not real" $(ARGS)
+
+# Three nodes of Ray, in network namespaces. It needs iproute2.
+test-cluster: $(DEV_VENV)/.installed
+	$(DEV_VENV)/bin/python tests/on_cluster.py
 
 # The real aarch64 wheels, under emulation. On Debian or Ubuntu: apt-get install mmdebstrap qemu-user-static
 test-arm: $(DEV_VENV)/.installed build/arm/root

@@ -33,6 +33,11 @@ def embedder_for(model: ModelFolder, name: str | None = None, revision: str | No
     return folder
 
 
+def as_named(model: ModelFolder, settings: Settings) -> ModelFolder:
+    """At the path that --model names. An embedding model is bundled there, and not with a converted copy."""
+    return replace(model, path=Path(settings.model or model.path))
+
+
 def default_embedder(model: Manifest) -> str:
     return MULTILINGUAL if model.vocabulary > MULTILINGUAL_VOCABULARY else ENGLISH
 
@@ -41,7 +46,7 @@ class Embedder:
     def __init__(self, folder: ModelFolder, device: Device) -> None:
         self.manifest = replace(folder.manifest, max_tokens=min(folder.manifest.max_tokens, MAX_TOKENS))
         self._arranger = Arranger(self.manifest, Tokenizer(folder), "pair", truncate=False)
-        self._runner = Runner(folder, device)
+        self.folder, self._runner = folder, Runner(folder, device)
 
     def embed(self, premises: Premises, meter: Meter) -> np.ndarray:
         """[premises, width], each of length 1."""

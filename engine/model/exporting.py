@@ -7,7 +7,7 @@ from typing import Unpack
 
 from engine.io import writing_folder
 from engine.model.calibration import Sample, shipped_sample
-from engine.model.embedder import embedder_for
+from engine.model.embedder import as_named, embedder_for
 from engine.model.entailment import output_names
 from engine.model.resolving import resolve, to_int8, with_model
 from engine.runtime import cpu_count
@@ -45,15 +45,16 @@ def _fill(target: Path, settings: Settings, task: Task | None, sample: Sample | 
     source = resolve(replace(settings, precision="fp32") if sample else settings)
     names = {} if source.manifest.head else output_names(source.manifest, settings)
     folder = to_int8(source, target, sample, settings.threads or cpu_count()) if sample else source.copy_to(target)
+    named = as_named(source, settings)
     if task:
         write_task(task, target)
     if task and task.blend:
-        embedder = embedder_for(source, task.blend.fit["embedder"], task.blend.fit["embedder_revision"])
+        embedder = embedder_for(named, task.blend.fit["embedder"], task.blend.fit["embedder_revision"])
         task.blend_columns(source.manifest.origin, embedder.manifest.origin)  # refuses one that does not fit
         embedder.copy_to(target / EMBEDDER).seal()
     elif task and not source.manifest.head:
         try:
-            embedder_for(source).copy_to(target / EMBEDDER).seal()
+            embedder_for(named).copy_to(target / EMBEDDER).seal()
         except UsageError as error:
             log.warning("The folder has no embedding model, so --agreement will be slower offline. %s", error)
     return replace(folder, manifest=replace(folder.manifest, **names))  # type: ignore[arg-type]

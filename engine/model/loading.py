@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from engine.model.cache import ScoreCache
-from engine.model.embedder import Embedder, embedder_for
+from engine.model.embedder import Embedder, as_named, embedder_for
 from engine.model.entailment import find_outputs
 from engine.model.gpu_check import check_gpu
 from engine.model.near_ties import Arbiter
@@ -23,9 +23,10 @@ from export.identity import digest
 from export.store import entry_path, entry_revision
 
 
-def load_scorer(settings: Settings) -> Scorer:
+def load_scorer(settings: Settings, device: Device | None = None) -> Scorer:
+    """`device` stands in for the one that the settings name."""
     scores, runtime = ScoreCache(settings.cache) if settings.cache else None, find_runtime(settings.runtime)
-    folder, device = place_model(settings)
+    folder, device = place_model(settings, device)
     if not folder.manifest.head:
         find_outputs(folder.manifest, settings)  # refuse before the slow part
     with ThreadPoolExecutor(1) as pool:
@@ -60,21 +61,26 @@ def can_use_int8(manifest: Manifest, device: Device, settings: Settings) -> bool
     return "int8" in precisions and manifest.own_graph and manifest.precision == "fp32"
 
 
-def place_model(settings: Settings) -> tuple[ModelFolder, Device]:
+def is_int8(settings: Settings) -> bool:
+    """Whether it was asked for, or the model has no other precision."""
+    path = Path(settings.model or DEFAULT_MODEL)
+    return settings.precision == "int8" or (is_runnable(path) and open_folder(path).manifest.precision == "int8")
+
+
+def place_model(settings: Settings, device: Device | None = None) -> tuple[ModelFolder, Device]:
     """Its folder, converted if need be, and its device. Nothing is loaded."""
     runtime = find_runtime(settings.runtime)
-    path, is_int8 = Path(settings.model or DEFAULT_MODEL), settings.precision == "int8"
-    if is_int8 := is_int8 or (is_runnable(path) and open_folder(path).manifest.precision == "int8"):
+    if needs_cpu := is_int8(settings):
         if "int8" not in runtime.precisions["cpu"]:
             raise UsageError(f"int8 runs only in ONNX Runtime. Leave out --runtime {runtime.name}.")
         if settings.device.startswith("cuda"):
             raise UsageError("int8 is for CPUs. Use --device cpu, or a model in fp16 or fp32.")
-    device = runtime.choose_device(
-        "cpu" if is_int8 and settings.device == "auto" else settings.device, settings.threads
+    device = device or runtime.choose_device(
+        "cpu" if needs_cpu and settings.device == "auto" else settings.device, settings.threads
     )
     usual = runtime.precisions[device.kind][0]
     if runtime.runs_graphs:
-        if not (settings.precision or device.is_gpu) and (path / INT8).exists():
+        if not settings.precision and device.kind == "cpu" and Path(settings.model or DEFAULT_MODEL, INT8).exists():
             settings = replace(settings, precision="int8")
         return resolve(settings, usual), device
     # The fp32 folder gives the tokenizer and the commit.
@@ -89,12 +95,12 @@ def place_model(settings: Settings) -> tuple[ModelFolder, Device]:
 def load_embedder(scorer: Scorer, settings: Settings, name: str | None = None, revision: str | None = None) -> Embedder:
     # Where another runtime runs the model, ONNX Runtime may be unable to use the GPU.
     device = scorer.device if find_runtime(settings.runtime).runs_graphs else Device(threads=settings.threads)
-    return Embedder(embedder_for(scorer.runner.folder, name, revision), device)
+    return Embedder(embedder_for(as_named(scorer.runner.folder, settings), name, revision), device)
 
 
-def shared_loader() -> Callable[[Settings], Scorer]:
+def shared_loader(device: Device | None = None) -> Callable[[Settings], Scorer]:
     """A `load_scorer` for several jobs, which loads each model once."""
-    loaded = cache(load_scorer)
+    loaded = cache(partial(load_scorer, device=device))
 
     def load(settings: Settings) -> Scorer:
         model = settings.model or DEFAULT_MODEL

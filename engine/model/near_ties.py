@@ -18,12 +18,12 @@ def near_tie_margin(int8: Manifest) -> float:
 
 class Arbiter:
     def __init__(self, exact: ModelFolder, int8: Manifest, device: Device) -> None:
-        self.margin, self._folder, self._device, self._turn = near_tie_margin(int8), exact, device, Lock()
+        self.margin, self.folder, self._device, self._turn = near_tie_margin(int8), exact, device, Lock()
         self._runner: Runner | None = None
 
     @property
     def runner(self) -> Runner:
         """It loads at the first near-tie, which a small input may not have."""
         with self._turn:
-            self._runner = self._runner or Runner(self._folder, self._device)
+            self._runner = self._runner or Runner(self.folder, self._device)
             return self._runner

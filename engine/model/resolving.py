@@ -1,7 +1,6 @@
 """Resolves a model's name to a folder, converting it on first use."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -47,11 +46,12 @@ def resolve(settings: Settings, default: Precision = "fp32") -> ModelFolder:
     if not exact.manifest.head:
         find_outputs(exact.manifest, settings)  # refuse before the slow part
     threads = settings.threads or cpu_count()
+    path = derived_path(exact, precision)
     if precision == "fp16":
-        return _derived(exact, _cached(exact, precision, lambda target: _to_fp16(model, exact, target, threads)))
+        return _derived(exact, cached(path, lambda target: _to_fp16(model, exact, target, threads)))
     if (exact.path / INT8).exists():
         return _derived(exact, open_folder(exact.path / INT8))
-    return _derived(exact, _cached(exact, precision, lambda target: to_int8(exact, target, shipped_sample(), threads)))
+    return _derived(exact, cached(path, lambda target: to_int8(exact, target, shipped_sample(), threads)))
 
 
 def converted(model: str, revision: str | None, *, embeds: bool = False) -> ModelFolder:
@@ -101,9 +101,9 @@ def _to_fp16(model: str, exact: ModelFolder, target: Path, threads: int) -> Mode
     return check(folder, exact, sample.to_check(exact, Tokenizer(exact)), sample.name, threads)
 
 
-def _cached(exact: ModelFolder, precision: Precision, build: Callable[[Path], ModelFolder]) -> ModelFolder:
-    """Stored by the content of the fp32 folder."""
-    return cached(entry_path(exact.manifest.former_fingerprint, None, precision), build)
+def derived_path(exact: ModelFolder, precision: Precision) -> Path:
+    """Where the cache keeps an fp32 folder in another precision: under its content."""
+    return entry_path(exact.manifest.former_fingerprint, None, precision)
 
 
 def _derived(exact: ModelFolder, folder: ModelFolder) -> ModelFolder:

@@ -1,12 +1,11 @@
-"""Runs chunks on Ray Data. The driver reads, saves progress and writes, so workers need only the model."""
+"""Runs chunks on Ray Data. The driver reads, saves progress and writes, and sends the workers their models."""
 
-import logging
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, count
+from itertools import chain, count, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +16,12 @@ from engine.model import ScoreCache, shared_loader
 from engine.predict import Job, Predictor
 from engine.run.chunks import Chunk, in_row
 from engine.run.part import result_bytes
+from engine.run.placing import Placement
 from engine.run.ray_session import ray_session
 from engine.run.run import Run
 from engine.run.selection import Selection
-from engine.runtime import Meter
+from engine.run.shipping import Shipment, shipments
+from engine.runtime import Meter, find_runtime
 from engine.settings import FileOptions, Settings
 from engine.task import SlowPatternError, Task
 from engine.text import Premises
@@ -30,9 +31,6 @@ from export.errors import UsageError
 if TYPE_CHECKING:
     from engine.predict.agreement import Certificate
 
-log = logging.getLogger(__name__)
-
-CORES_AN_ACTOR = 4
 WAVE_BYTES = 256 << 20  # of input, held by the driver while the actors work on it
 ANSWER = pa.schema(
     {
@@ -46,22 +44,41 @@ ANSWER = pa.schema(
 PART_ROWS = 1_000_000
 PARTS = "part-[0-9][0-9][0-9][0-9][0-9][0-9].parquet"
 
+Actors = Callable[[Any, int], Any]  # a Ray data set of so many chunks -> one of their answers
+
 
 def classify_on_ray(jobs: list[Job], selection: Selection, output: Path, options: FileOptions) -> dict[str, Any]:
     with claim(output := output.resolve()) as work:
         _check_output(output, selection.source, options)
         with ray_session(options.ray or "local") as ray, SavedJournal(work) as journal:
-            run = Run(jobs, selection.source, journal, selection.hidden)
-            with replacing(output, work / "parts") as parts, closing(run.batches(_computed(ray, run))) as batches:
+            settings, is_local = jobs[0].settings, options.ray == "local"
+            if is_local:  # Ray also counts a card that we cannot use
+                settings = replace(settings, device=jobs[0].exact.scorer.device.kind)
+            placement = Placement.of(settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+            placement.warn_if_busy(ray.available_resources())
+            run = Run(jobs if is_local else placement.for_driver(jobs), selection.source, journal, selection.hidden)
+            chunks = _computed(ray, run, _actors(ray, run, placement, is_local))
+            with replacing(output, work / "parts") as parts, closing(run.batches(chunks)) as batches:
                 _write_parts(run.schema, batches, parts)
     return run.summary()
+
+
+@dataclass(frozen=True)
+class Order:
+    """One job, as a worker gets it."""
+
+    task: Task
+    settings: Settings
+    certificate: "Certificate | None"
+    identity: bytes  # of the driver's predictor
+    shipment: Shipment | None
 
 
 class Worker:
     """One actor: a GPU, or a group of cores."""
 
-    def __init__(self, parts: list[tuple[Task, Settings, "Certificate | None"]], identities: list[bytes]) -> None:
-        self._parts, self._identities = parts, identities
+    def __init__(self, orders: list[Order]) -> None:
+        self._orders = orders
 
     def __call__(self, work: pa.Table) -> pa.Table:
         """A mistake of the user's is sent back as a message: Ray would wrap it in a traceback, or try again."""
@@ -82,28 +99,50 @@ class Worker:
 
     @cached_property
     def _predictors(self) -> list[tuple[Job, Predictor]]:
-        load, memory = shared_loader(), ScoreCache()
-        found = [(job := Job(task, own, load), job.predictor(proof, memory)) for task, own, proof in self._parts]
-        if [predictor.identity for _, predictor in found] != self._identities:
-            raise UsageError(
-                "A worker loaded other models than the driver did. Export one to a folder that all nodes share."
-            )
+        load, memory, found = shared_loader(), ScoreCache(), []
+        for order in self._orders:
+            job = Job(order.task, order.shipment.install(order.settings) if order.shipment else order.settings, load)
+            found.append((job, predictor := job.predictor(order.certificate, memory)))
+            if predictor.identity != order.identity:
+                raise UsageError(
+                    "A worker loaded other models than the driver did. "
+                    "Give every node the same version of nli-engine, and under --runtime torch the same checkpoint."
+                )
         return found
 
 
-def _computed(ray: Any, run: Run) -> Iterator[Chunk]:
+def _actors(ray: Any, run: Run, placement: Placement, is_local: bool) -> Actors:
+    jobs = [part.job for part in run.parts]
+    ships = not is_local and find_runtime(jobs[0].settings.runtime).runs_graphs
+    orders = [
+        Order(part.job.task, placement.for_worker(part.job), part.certificate, part.predictor.identity, shipment)
+        for part, shipment in zip(run.parts, shipments(jobs, ray.put) if ships else repeat(None), strict=False)
+    ]
+    return lambda work, count: work.map_batches(
+        Worker,
+        fn_constructor_args=(orders,),
+        # No more than the live nodes hold would keep a cluster from growing.
+        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(placement.actors, count), max_size=count),
+        batch_size=1,  # a row is a chunk
+        batch_format="pyarrow",
+        num_cpus=placement.cores,
+        num_gpus=placement.cards,
+    )
+
+
+def _computed(ray: Any, run: Run, actors: Actors) -> Iterator[Chunk]:
     """The run's chunks, each after its results have reached the journal."""
     wave, size = list[Chunk](), 0
     for chunk in run.chunks():
         wave.append(chunk)
         size += sum(map(decoded_bytes, chunk.batches))
         if size >= WAVE_BYTES:
-            yield from _compute(ray, run, wave)
+            yield from _compute(ray, run, wave, actors)
             wave, size = [], 0
-    yield from _compute(ray, run, wave)
+    yield from _compute(ray, run, wave, actors)
 
 
-def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
+def _compute(ray: Any, run: Run, wave: list[Chunk], actors: Actors) -> list[Chunk]:
     work = [
         pa.table({"index": [index], "chunk": [pickle.dumps(replace(chunk, batches=[]))]})
         for index, chunk in enumerate(wave)
@@ -111,17 +150,7 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
     ]
     if not work:
         return wave
-    changes, actors, resources = _actors(ray, run.parts[0].job)
-    parts = [(part.job.task, replace(part.job.portable_settings(), **changes), part.certificate) for part in run.parts]
-    answers = ray.data.from_arrow(work).map_batches(
-        Worker,
-        fn_constructor_args=(parts, [part.predictor.identity for part in run.parts]),
-        # No more than the live nodes hold would keep a cluster from growing.
-        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(actors, len(work)), max_size=len(work)),
-        batch_size=None,
-        batch_format="pyarrow",
-        **resources,
-    )
+    answers = actors(ray.data.from_arrow(work), len(work))
     for batch in answers.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for answer in batch.to_pylist():
             if answer["error"]:
@@ -131,24 +160,6 @@ def _compute(ray: Any, run: Run, wave: list[Chunk]) -> list[Chunk]:
             part.tally.work.add(Meter(pairs=pairs, cached=cached, tokens=tokens))
             run.count.under_way[chunk.start] = len(chunk)
     return wave
-
-
-def _actors(ray: Any, job: Job) -> tuple[dict[str, Any], int, dict[str, int]]:
-    """The workers' own settings, how many fit now, and what each holds. They use the driver's kind of device."""
-    settings, nodes = job.settings, [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cores, cards = ([int(node[kind]) for node in nodes if node.get(kind, 0) >= 1] for kind in ("CPU", "GPU"))
-    if job.exact.scorer.device.is_gpu:
-        # Ray gives an actor as many threads of torch and BLAS as it holds cores, and tokenizing needs some too.
-        spare = min([CORES_AN_ACTOR, *(int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU"))])
-        return {"device": "cuda"}, max(sum(cards), 1), {"num_gpus": 1, "num_cpus": spare}
-    if cards and settings.device == "auto":
-        log.warning(
-            "The cluster's GPUs stay idle, because the driver has none. Start the command on a node with a GPU."
-        )
-    # An actor must fit on one node. A cluster that has none with cores yet gets the least that any could give.
-    cores = cores or [1]
-    threads = min(settings.threads or min(CORES_AN_ACTOR, max(sum(cores) // 2, 1), min(cores)), max(cores))
-    return {"device": "cpu", "threads": threads}, sum(count // threads for count in cores), {"num_cpus": threads}
 
 
 def _check_output(output: Path, source: Source, options: FileOptions) -> None:

@@ -156,6 +156,14 @@ def test_an_exported_folder_carries_it_in_any_precision(tuned, expected, tmp_pat
     assert 0 < np.abs(ours - expected).mean() < 0.02
 
 
+def test_an_fp32_folder_that_runs_in_int8_uses_its_own_embedding_model(tuned, expected, tmp_path, monkeypatch):
+    export_model(None, tmp_path / "made", tuned)
+    monkeypatch.setattr("engine.model.embedder.converted", None)
+    ours = tiny.scores(Classifier(model=tmp_path / "made", precision="int8").classify(FRESH))
+    assert 0 < np.abs(ours - expected).mean() < 0.02
+    export_model(tmp_path / "made", tmp_path / "smaller", precision="int8")
+
+
 def test_the_cache_serves_it_whole_and_never_mixes_it_with_the_plain_task(model, tuned, expected, tmp_path):
     pq.write_table(FRESH, tmp_path / "in.parquet")
     plain = Task.load(tuned).unblended()
