@@ -89,3 +89,5 @@ def _save_weights(model: Any, folder: Path) -> None:
         weights[names[0]] = table.half()
     with quietly():
         model.save_pretrained(folder, state_dict=weights)
+    for path in folder.glob("*.safetensors"):  # which are made readable by their owner alone
+        shutil.copymode(folder / "config.json", path)
