@@ -132,7 +132,7 @@ def tune(
     labelled: Annotated[str | None, LABELLED] = None,
     unlabelled: Annotated[str | None, typer.Option(help="The corpus to fit the blend to.", metavar="CORPUS")] = None,
 ) -> None:
-    """Make a task more accurate, from its corpus or from a few known labels.
+    """Make a task more accurate, with or without known labels.
 
     \b
     Examples:
@@ -196,7 +196,7 @@ def bench(
         Path | None, typer.Option(help="With --compare: also write an HTML page.", metavar="FILE")
     ] = None,
 ) -> None:
-    """Time each speed setting on your own data, on every device or only on --device.
+    """Time each speed setting and device on your own data.
 
     \b
     Example:

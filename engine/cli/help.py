@@ -10,6 +10,7 @@ from export.errors import UsageError
 ORDER = ["classify", "sample", "evaluate", "tune", "train", "distill", "estimate", "study", "bench", "export"]
 SECTIONS = {
     "Task": "task labels template multi_label",
+    "Unlabelled text": "unlabelled blend embedder adapt groups paraphrase_column back_translate",
     "Sample and groups": "n purpose coded random_sample by period",
     "Reading": "text_column label_column document_column coder_column skip_codes "
     "limit format header encoding quotes sheet long_text",

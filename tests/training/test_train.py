@@ -316,6 +316,7 @@ def test_few_rows_are_measured_by_cross_validation_and_the_scores_calibrated(sta
         errors.append(abs(given["confidence"].to_numpy().mean() - accuracy))
         assert ("reason" in record["quality"]) == (name == "raw")
     quality = record["quality"]
+    assert quality["interval"][0] < quality["trained"] <= quality["interval"][1]
     assert (quality["measured_by"], quality["rows"], record["rows"]) == ("cross-validation", 120, 120)
     assert quality["trained"] == pytest.approx(accuracy, abs=0.12)
     assert quality["start"] == pytest.approx(evaluate(rows, TASK, model=start)["macro_f1"])

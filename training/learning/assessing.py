@@ -4,6 +4,7 @@ import logging
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,14 +61,23 @@ def assess(trained: Trained, rows: Labelled, options: TrainOptions, corpus: Unla
         "rows": len(held),
         "metric": metric,
         "trained": report["cross_validated"][metric],
+        "interval": report["interval"],
+        "labels_without_rows": int((~held.truth.any(0)).sum()),
         "start": _start(rows.task, held, options, trained.student.device),
         "blend": bool(tuned.blend),
     }
-    start = "" if quality["start"] is None else f", against {quality['start']:.3f} for the starting model"
-    log.info(f"On {len(held):,} held-out rows, {metric} is {quality['trained']:.3f}{start}.")
+    _say(quality)
     if blending:
         log.info("A blend %s.", "helps, and is kept" if tuned.blend else "does not help, and is left out")
     return replace(trained, task=_absorbed(tuned, trained), record=trained.record | {"quality": quality})
+
+
+def _say(quality: dict[str, Any]) -> None:
+    found = "On {rows:,} held-out rows, {metric} is {trained:.3f} (95%: {interval[0]:.3f} to {interval[1]:.3f})"
+    start = "" if quality["start"] is None else ", against {start:.3f} for the starting model"
+    log.info(f"{found}{start}.".format(**quality))
+    if lacking := quality["labels_without_rows"]:
+        log.warning("Those rows lack %d of the labels, so over all labels the figure is probably lower.", lacking)
 
 
 def _obstacle(held: Labelled, options: TrainOptions) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.analysis.intervals import gain_interval
+from engine.analysis.intervals import gain_interval, measure
 from engine.analysis.known.labelled import Labelled
 from engine.analysis.metrics import Counts, overall, plain
 from engine.analysis.tuning.blend_fitter import BlendFitter, Scored, blended_logits, rounded
@@ -102,6 +102,7 @@ def cross_validate(tuner: Tuner, seed: int, calibrate: bool = False) -> tuple[Ta
         ),
         "before": {name: plain(value) for name, value in metrics[AS_WRITTEN].items()},
         "cross_validated": {name: plain(value) for name, value in metrics[method].items()},
+        "interval": measure(task, truth, held_out[method][0], documents, seed)["intervals"][metric],
         "wordings": results_by_wording(tuned.unblended(), tuner.evidence),
     }
 
