@@ -38,7 +38,8 @@ class Baseline:
     def compare(self, summary: dict[str, Any]) -> dict[str, Any]:
         moved: list[dict[str, Any]] = []
         for job, before in zip(self._jobs, self._before, strict=True):
-            now, prefix = _Counts.of(_part(summary, job), summary["rows"]), job.settings.prefix
+            now = _Counts.of(_part(summary, job), summary["rows"])
+            prefix = f"{_name(job)}: " if "tasks" in summary else ""
             found = [*_moved_shares(before, now), *_moved_confidence(before, now)] if before.rows and now.rows else []
             moved += [{"what": prefix + what, "before": round(a, 4), "now": round(b, 4)} for what, a, b in found]
         for change in moved:
@@ -49,7 +50,11 @@ class Baseline:
 
 
 def _part(summary: dict[str, Any], job: Job) -> dict[str, Any]:
-    return summary["tasks"][job.settings.prefix.removesuffix("_")] if "tasks" in summary else summary
+    return summary["tasks"][_name(job)] if "tasks" in summary else summary
+
+
+def _name(job: Job) -> str:
+    return job.settings.prefix.removesuffix("_")
 
 
 @dataclass(frozen=True)

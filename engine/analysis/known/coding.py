@@ -59,7 +59,7 @@ def read_names(
     if strangers:
         listed = [f"{name!r}{_suggestion(name, task)}" for name in list(strangers)[:10]]
         raise UsageError(
-            f"The column {column!r} has {len(strangers):,} labels that the task lacks: {', '.join(listed)}. "
+            f"The column {column!r} has labels that the task lacks ({len(strangers):,}): {', '.join(listed)}. "
             "Correct them, or add them to the task."
         )
     rows = np.array([distinct[cell] for cell in cells], int)
