@@ -4,7 +4,7 @@ Each time runs from start to exit, with the models already converted.
 """
 
 import argparse
-import shlex
+import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -24,6 +24,7 @@ SMALL, TWO = f"--model {SMALL_MODEL}", "--labels economy,health"
 TOPICS = f"{SMALL} --task TASKS/speeches.yaml"
 OUT = "--overwrite -o WORK/out.parquet"
 HEAD = "--model WORK/head"  # the first case trains it: so cheap a model lets all else show
+CLASSIFIED = f"classify IN {HEAD} {OUT}"
 PYTHON = f"""
 import sys, pyarrow.parquet as pq, engine
 table, model, labels = pq.read_table(sys.argv[1]), {SMALL_MODEL!r}, ["economy", "health"]
@@ -36,6 +37,7 @@ class Case:
     call: str  # the arguments of `engine`, or else a line of Python
     rows: tuple[int, int]
     table: str = "speeches"
+    before: str = ""  # arguments of `engine`, for an untimed run that makes the call's input
 
 
 CASES = {
@@ -48,20 +50,30 @@ CASES = {
     "classify, BART, 2 labels": Case(f"classify IN --model facebook/bart-large-mnli {TWO} {OUT}", (2, 24)),
     "classify, 500 labels, shared": Case(f"classify IN {SMALL} --task WORK/500.csv --layout shared {OUT}", (2, 12)),
     "classify, very uneven lengths": Case(f"classify IN {SMALL} {TWO} {OUT}", (2, 100), "uneven"),
-    "classify, fixed head": Case(f"classify IN {HEAD} {OUT}", (2, 5000)),
-    "classify, 1,000 columns": Case(f"classify IN {HEAD} {OUT}", (2, 5000), "wide"),
+    "classify, fixed head": Case(CLASSIFIED, (2, 5000)),
+    "classify, 1,000 columns": Case(CLASSIFIED, (2, 5000), "wide"),
     "classify, 1,000 columns, CSV": Case(f"classify IN.csv {HEAD} --overwrite -o WORK/out.csv", (2, 5000), "wide"),
+    "classify, Excel to Excel": Case(f"classify IN.xlsx {HEAD} --overwrite -o WORK/out.xlsx", (2, 5000)),
+    "classify, two tasks": Case(f"classify IN {TOPICS} --task TASKS/snippets.yaml {OUT}", (2, 50)),
+    "classify --explain": Case(f"classify IN {TOPICS} --explain {OUT}", (2, 50)),
+    "classify --agreement": Case(f"classify IN {TOPICS} --agreement 0.95 --plan WORK/fresh {OUT}", (2, 1000)),
+    "tune --unlabelled": Case(f"tune --unlabelled IN {SMALL} {TWO} --overwrite -o WORK/blend.yaml", (30, 200_000)),
+    "classify, blend": Case(f"classify IN --task WORK/blend.yaml {OUT}", (2, 300)),
+    "sample": Case("sample WORK/out.parquet -n 20 --overwrite -o WORK/sheet.xlsx", (40, 5000), before=CLASSIFIED),
+    "estimate --report": Case("estimate WORK/out.parquet --report WORK/out.html", (40, 5000), before=CLASSIFIED),
     "evaluate --report": Case(f"evaluate IN {HEAD} --include-seen --report WORK/out.html", (20, 2000)),
     "evaluate a column": Case("evaluate IN --prediction-column second --report WORK/out.html", (20, 200_000)),
     "tune": Case(f"tune IN {SMALL} --labels negative,positive --overwrite -o WORK/out.yaml", (12, 100), "stances"),
     "train": Case(f"train IN {TOPICS} --epochs 2 --overwrite -o WORK/trained", (8, 100)),
     "distill": Case(f"distill IN {SMALL} {TWO} --epochs 2 --overwrite -o WORK/distilled", (60, 300)),
-    "study, baselines": Case(f"study IN {TOPICS} --methods svm,logistic --sizes all -o WORK/study", (100, 3000)),
+    "study, baselines": Case(f"study IN {TOPICS} --methods svm,logistic --sizes all -o WORK/fresh", (100, 3000)),
     "bench": Case(f"bench IN {SMALL} {TWO} --seconds 0.5", (20, 200_000)),
     "Python, a list": Case("load().classify(texts)", (2, 300)),
     "Python, one text a call": Case("list(map(load().classify, texts))", (2, 300)),
     "Python, pandas": Case("load().classify(table.to_pandas())", (2, 300)),
     "Python, stream": Case("load().stream(table.to_reader(7)).read_all()", (2, 300)),
+    "Python, datasets": Case("__import__('datasets').Dataset(table).map(load(), batched=True)", (2, 300)),
+    "Python, Estimator": Case("engine.Estimator(labels, model=model).fit(texts).predict(texts)", (30, 300)),
     "Python, pipeline": Case("engine.pipeline(model=model)(texts, labels)", (2, 300)),
 }
 
@@ -95,16 +107,24 @@ CHANGES: dict[str, Callable[[pa.Table, np.random.Generator], pa.Table]] = {
 }
 
 
+WRITERS: dict[str, Callable[[pa.Table, Path], object]] = {
+    ".csv": pyarrow.csv.write_csv,
+    ".xlsx": lambda table, path: table.to_pandas().to_excel(path, index=False),
+    "": pq.write_table,
+}
+
+
 def run(case: Case, rows: int, options: argparse.Namespace, work: Path) -> dict[str, float]:
-    table = make_table(case.table, rows, options.folder)
-    corpus = work / ("in.csv" if "IN.csv" in case.call else "in.parquet")
-    (pyarrow.csv.write_csv if corpus.suffix == ".csv" else pq.write_table)(table, corpus)
-    shutil.rmtree(work / "study", ignore_errors=True)  # or it would resume
+    suffix = next(suffix for suffix in WRITERS if not suffix or f"IN{suffix}" in case.call)
+    WRITERS[suffix](make_table(case.table, rows, options.folder), corpus := work / f"in{suffix or '.parquet'}")
+    shutil.rmtree(work / "fresh", ignore_errors=True)  # or a study would resume, and a plan be reused
     if case.call.endswith(")"):
         return timed(sys.executable, "-c", PYTHON + case.call, corpus)
-    call = case.call.replace("IN.csv", "IN").replace(" IN ", f" {shlex.quote(str(corpus))} ")
-    call = call.replace("WORK", shlex.quote(str(work))).replace("TASKS", shlex.quote(str(options.folder / "tasks")))
-    return timed(sys.executable, "-m", "engine", *shlex.split(call))
+    places = {f"IN{suffix}": corpus, "WORK": work, "TASKS": options.folder / "tasks"}
+    for call in filter(None, (case.before, case.call)):
+        words = (re.sub("|".join(places), lambda name: str(places[name[0]]), word) for word in call.split())
+        result = timed(sys.executable, "-m", "engine", *words)
+    return result
 
 
 def main() -> None:
@@ -117,7 +137,7 @@ def main() -> None:
     pyarrow.csv.write_csv(pa.table({"label": range(500), "hypothesis": hypotheses}), work / "500.csv")
     for name, case in CASES.items():
         if options.only in name:
-            if name.startswith("classify"):
+            if name.startswith(("classify", "tune")):
                 run(case, case.rows[0], options, work)  # converts
             small, large = (run(case, rows, options, work) for rows in case.rows)
             results[name] = {
