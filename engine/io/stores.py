@@ -38,7 +38,7 @@ class StoredFile:
 
     def version(self) -> object:
         if isinstance(self.filesystem, LocalFileSystem):
-            return file_version(Path(self.path)) if Path(self.path).exists() else None
+            return file_version(path) if (path := Path(self.path)).exists() else None
         info = self.filesystem.get_file_info(self.path)
         return info.size, info.mtime_ns
 

@@ -10,6 +10,7 @@ from export.errors import UsageError
 
 FILE = "file"  # the column that tells which file a row is from
 TEXT_SCHEMA = pa.schema([("text", pa.string())])
+DOCUMENT_SCHEMA = TEXT_SCHEMA.insert(0, pa.field(FILE, pa.string()))
 
 
 def read_text(file: File) -> Source:
@@ -28,8 +29,12 @@ def read_text(file: File) -> Source:
 
 
 def read_document(file: File) -> Source:
-    def batches() -> Iterator[pa.RecordBatch]:
+    def text() -> str:
         with file.text() as lines:
-            yield pa.record_batch({FILE: [file.partitions.get(FILE, file.name)], "text": ["".join(lines)]})
+            return "".join(lines)
 
-    return Source(next(batches()).schema, 1, batches)
+    def batches() -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch([[file.partitions.get(FILE, file.name)], [text()]], DOCUMENT_SCHEMA)
+
+    text()  # so that a wrong encoding is refused before any scoring
+    return Source(DOCUMENT_SCHEMA, 1, batches)
