@@ -137,3 +137,12 @@ def test_a_lone_sequence_runs_on_every_core_with_the_same_result(model, monkeypa
     scores = [tiny.scores(classifier.classify(" ".join(tiny.WORDS[:12]))) for _ in range(6)]
     assert opened == [3]
     np.testing.assert_allclose(scores[0], scores[-1], atol=1e-6)
+
+
+def test_a_model_with_a_small_part_of_the_work_holds_no_second_copy(model, monkeypatch):
+    monkeypatch.setattr("engine.runtime.team.REPAYING_TOKENS", 100)
+    monkeypatch.setattr("engine.runtime.team.Session", lambda *_: pytest.fail("a second copy was loaded"))
+    seldom, busy = (Classifier(TASK, model=model, layout=layout, threads=3) for layout in ("shared", "pair"))
+    for _ in range(6):
+        busy.classify(tiny.topics(40)["text"])
+        assert len(seldom.classify(" ".join(tiny.WORDS[:12]))) == 1
