@@ -56,7 +56,7 @@ CASES = {
     "classify, Excel to Excel": Case(f"classify IN.xlsx {HEAD} --overwrite -o WORK/out.xlsx", (2, 5000)),
     "classify, two tasks": Case(f"classify IN {TOPICS} --task TASKS/snippets.yaml {OUT}", (2, 50)),
     "classify --explain": Case(f"classify IN {TOPICS} --explain {OUT}", (2, 50)),
-    "classify --agreement": Case(f"classify IN {TOPICS} --agreement 0.95 --plan WORK/fresh {OUT}", (2, 1000)),
+    "classify --agreement": Case(f"classify IN {TOPICS} --agreement 0.95 --plan WORK/fresh {OUT}", (150, 1000)),
     "tune --unlabelled": Case(f"tune --unlabelled IN {SMALL} {TWO} --overwrite -o WORK/blend.yaml", (30, 200_000)),
     "classify, blend": Case(f"classify IN --task WORK/blend.yaml {OUT}", (2, 300)),
     "sample": Case("sample WORK/out.parquet -n 20 --overwrite -o WORK/sheet.xlsx", (40, 5000), before=CLASSIFIED),
