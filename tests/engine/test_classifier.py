@@ -26,7 +26,8 @@ TEXTS = tiny.TEXTS[:6]
 
 @pytest.fixture(scope="module")
 def classifier(model):
-    return Classifier(TASK, model=model)
+    """With more threads, many small calls would move it to every core, which changes a score's last bit."""
+    return Classifier(TASK, model=model, threads=1)
 
 
 def scores(task, texts, model, **settings):

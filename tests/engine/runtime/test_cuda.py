@@ -70,6 +70,8 @@ def fake(tmp_path_factory):
     """The environment of a process that sees one card."""
     if not (fake_cuda.PROVIDER.exists() and shutil.which("gcc") and shutil.which("objdump")):
         pytest.skip("needs gcc, binutils and the Linux build of onnxruntime-gpu")
+    if b"libcudart.so.12" in subprocess.check_output(["objdump", "-p", fake_cuda.PROVIDER]):
+        pytest.skip("the stand-ins have CUDA 13's layout, and this build is for CUDA 12")
     return os.environ | {"LD_LIBRARY_PATH": str(fake_cuda.build(tmp_path_factory.mktemp("cuda")))}
 
 
