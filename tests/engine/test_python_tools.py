@@ -26,7 +26,7 @@ LABELS, TEXTS = ["zoo", "bank", "war"], tiny.corpus(6)
 
 @pytest.fixture(scope="module")
 def classifier(model):
-    return Classifier(LABELS, model=model)
+    return Classifier(LABELS, model=model, threads=1)  # so that no test depends on how many ran before it
 
 
 def confidence(classifier, texts):
