@@ -37,6 +37,7 @@ class Case:
     call: str  # the arguments of `engine`, or else a line of Python
     rows: tuple[int, int]
     table: str = "speeches"
+    suffix: str = ".parquet"  # of the file that IN stands for
     before: str = ""  # arguments of `engine`, for an untimed run that makes the call's input
 
 
@@ -52,8 +53,8 @@ CASES = {
     "classify, very uneven lengths": Case(f"classify IN {SMALL} {TWO} {OUT}", (2, 100), "uneven"),
     "classify, fixed head": Case(CLASSIFIED, (2, 5000)),
     "classify, 1,000 columns": Case(CLASSIFIED, (2, 5000), "wide"),
-    "classify, 1,000 columns, CSV": Case(f"classify IN.csv {HEAD} --overwrite -o WORK/out.csv", (2, 5000), "wide"),
-    "classify, Excel to Excel": Case(f"classify IN.xlsx {HEAD} --overwrite -o WORK/out.xlsx", (2, 5000)),
+    "classify, 1,000 columns, CSV": Case(f"classify IN {HEAD} --overwrite -o WORK/out.csv", (2, 5000), "wide", ".csv"),
+    "classify, Excel to Excel": Case(f"classify IN {HEAD} --overwrite -o WORK/out.xlsx", (2, 5000), suffix=".xlsx"),
     "classify, two tasks": Case(f"classify IN {TOPICS} --task TASKS/snippets.yaml {OUT}", (2, 50)),
     "classify --explain": Case(f"classify IN {TOPICS} --explain {OUT}", (2, 50)),
     "classify --agreement": Case(f"classify IN {TOPICS} --agreement 0.95 --plan WORK/fresh {OUT}", (150, 1000)),
@@ -110,17 +111,17 @@ CHANGES: dict[str, Callable[[pa.Table, np.random.Generator], pa.Table]] = {
 WRITERS: dict[str, Callable[[pa.Table, Path], object]] = {
     ".csv": pyarrow.csv.write_csv,
     ".xlsx": lambda table, path: table.to_pandas().to_excel(path, index=False),
-    "": pq.write_table,
+    ".parquet": pq.write_table,
 }
 
 
 def run(case: Case, rows: int, options: argparse.Namespace, work: Path) -> dict[str, float]:
-    suffix = next(suffix for suffix in WRITERS if not suffix or f"IN{suffix}" in case.call)
-    WRITERS[suffix](make_table(case.table, rows, options.folder), corpus := work / f"in{suffix or '.parquet'}")
+    corpus = work / f"in{case.suffix}"
+    WRITERS[case.suffix](make_table(case.table, rows, options.folder), corpus)
     shutil.rmtree(work / "fresh", ignore_errors=True)  # or a study would resume, and a plan be reused
     if case.call.endswith(")"):
         return timed(sys.executable, "-c", PYTHON + case.call, corpus)
-    places = {f"IN{suffix}": corpus, "WORK": work, "TASKS": options.folder / "tasks"}
+    places = {"IN": corpus, "WORK": work, "TASKS": options.folder / "tasks"}
     for call in filter(None, (case.before, case.call)):
         words = (re.sub("|".join(places), lambda name: str(places[name[0]]), word) for word in call.split())
         result = timed(sys.executable, "-m", "engine", *words)
