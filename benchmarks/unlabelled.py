@@ -1,4 +1,4 @@
-"""What unlabelled text adds to training: MixText over a plain head, and a blend over a trained NLI model."""
+"""What unlabelled text adds to training: MixText over a plain head, and the corpus over NLI training alone."""
 
 import argparse
 import tempfile
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from benchmarks.accuracy_sets import EARLY_ROWS, LAST_ROWS, read_set, read_task
 from benchmarks.blend import calibration_error
 from benchmarks.harness import arguments, report, with_mean
-from engine import Classifier, Task, evaluate, tune
+from engine import Classifier, evaluate, tune
 from engine.model.embedder import ENGLISH
 from engine.settings import DEFAULT_MODEL
 from training import train
@@ -59,31 +59,34 @@ def mixtext(options: argparse.Namespace) -> dict[str, dict[str, float]]:
     return results
 
 
+def from_100_rows(name: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
+    (rest, last), task, cache = rows_of(name, options), read_task(options.folder, name), options.work / "scores"
+    pq.write_table(rest, corpus := options.work / f"corpus-{name}.parquet")
+    known, made, run = drawn(rest, seed, 100), options.work / f"trained-{name}", {}
+    common = {"model": options.model, "seed": seed, "overwrite": True}
+    methods = options.methods or ["tune", "train", "train with the corpus"]
+    if "tune" in methods:
+        tune(
+            known, tuned := made.with_suffix(".yaml"), task, precision="int8", cache=cache, unlabelled=corpus, **common
+        )
+        run["tune"] = 100 * evaluate(last, tuned, precision="int8", cache=cache)["macro_f1"]
+    if "train" in methods:
+        train(known, made, task, validation=0, **common)  # calibrating would change no prediction
+        run["train"] = 100 * evaluate(last, model=made)["macro_f1"]
+    if "train with the corpus" in methods:
+        record = train(known, made, task, unlabelled=corpus, **common)
+        run["train with the corpus"] = 100 * evaluate(last, model=made, cache=cache)["macro_f1"]
+        given = Classifier(model=made, cache=cache).classify(last)
+        right = given["prediction"].to_numpy() == last["label"].to_numpy()
+        run["calibration error"] = calibration_error(given["confidence"].to_numpy(), right)
+        run |= {"its own estimate": 100 * record["quality"]["trained"], "seconds": record["seconds"]}
+    return run
+
+
 def blended(options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    """From 100 labelled rows. `train` alone is the same model without its blend."""
-    results, cache = {}, options.work / "scores"
+    results = {}
     for name in options.sets or EARLY_ROWS:
-        (rest, last), task, runs = rows_of(name, options), read_task(options.folder, name), []
-        pq.write_table(rest, corpus := options.work / "corpus.parquet")
-        for seed in range(options.rounds):
-            known, trained, tuned = (
-                drawn(rest, seed, 100),
-                options.work / f"trained-{name}",
-                options.work / "tuned.yaml",
-            )
-            common = {"model": options.model, "seed": seed, "overwrite": True, "unlabelled": corpus}
-            quality = train(known, trained, task, **common)["quality"]
-            tune(known, tuned, task, precision="int8", cache=cache, **common)
-            calls = {
-                "tune": {"task": tuned, "precision": "int8"},
-                "train": {"task": Task.load(trained / "task.yaml").unblended(), "model": trained},
-                "train with the corpus": {"task": None, "model": trained},
-            }
-            run = {key: 100 * evaluate(last, cache=cache, **call)["macro_f1"] for key, call in calls.items()}
-            given = Classifier(model=trained, cache=cache).classify(last)
-            right = given["prediction"].to_numpy() == last["label"].to_numpy()
-            run["calibration error"] = calibration_error(given["confidence"].to_numpy(), right)
-            runs.append(run | {"its own estimate": 100 * quality["trained"]})
+        runs = [from_100_rows(name, seed, options) for seed in range(options.rounds)]
         results[name] = {key: fmean(run[key] for run in runs) for key in runs[0]}
         print(name, results[name], flush=True)
     return with_mean(results)
@@ -93,7 +96,7 @@ def main() -> None:
     parser, parts = arguments(__doc__), {"mixtext": mixtext, "blend": blended}
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--sets", nargs="+", choices=[*EARLY_ROWS, "feelings"])
-    parser.add_argument("--methods", nargs="+", help="for mixtext: only these columns")
+    parser.add_argument("--methods", nargs="+", help="only these columns")
     parser.add_argument("--model", default=DEFAULT_MODEL, help="the NLI model to start from")
     parser.add_argument("--rows", type=int, default=LAST_ROWS, help="measure on fewer")
     parser.add_argument("--early", action="store_true", help="measure on other rows, to choose settings")

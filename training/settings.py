@@ -50,7 +50,7 @@ class LearningOptions(Options):
     shares: str | None = option(
         None, "Labels' shares of the corpus, if the labelled rows are not a random sample of it.", "LABEL=SHARE,…"
     )
-    unlabelled: str | None = option(None, "A corpus to learn from: for a blend, --adapt or mixtext.", "FILE")
+    unlabelled: str | None = option(None, "A corpus to learn from, with nli, mixtext or --adapt.", "FILE")
     paraphrase_column: str | None = option(None, "For mixtext: other wordings of the unlabelled texts.", "NAME")
     back_translate: str | None = option(
         None, "For mixtext: paraphrase through a prompted model, or two translation models.", "ID|ID,ID|ID,LANGUAGE,VIA"

@@ -15,6 +15,7 @@ from engine.analysis.pages import page
 from engine.analysis.shares.estimating import estimate
 from engine.analysis.shares.sampling import sample
 from engine.analysis.tuning.after_training import tune_trained
-from engine.analysis.tuning.evidence import wordings_of
+from engine.analysis.tuning.blend_fitter import Scored, blended_logits
+from engine.analysis.tuning.evidence import score_all, wordings_of
 from engine.analysis.tuning.thresholds import rescaled, retuned
 from engine.analysis.tuning.tune import tune

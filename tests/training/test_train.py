@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,11 @@ import transformers
 from safetensors.numpy import load_file
 
 from engine import Classifier, Label, Rule, Task, UsageError, evaluate, export_model
+from engine.analysis import Scored
 from training import distill, train
 from training.learning.objectives import Entailing
 from training.learning.resuming import State, best_epoch
+from training.learning.self_training import matching_temperature
 from training.model.student import Student
 
 TASK = Task.from_labels("zoo,bank,war")
@@ -332,3 +335,20 @@ def test_a_corpus_adds_a_blend_where_that_helps_and_the_folder_needs_nothing_els
     plain = Task.load(moved / "task.yaml").unblended()
     assert evaluate(FRESH, model=moved)["macro_f1"] > evaluate(FRESH, plain, model=moved)["macro_f1"] + 0.1
     assert not (tmp_path / "empty").exists()
+
+
+def test_self_training_learns_from_the_blends_guesses(start, tmp_path):
+    pq.write_table(tiny.topics(1200, seed=2).select(["text"]), corpus := tmp_path / "corpus.parquet")
+    common, points = QUICK | {"model": start, "epochs": 1}, {}
+    for name, unlabelled in (("alone", None), ("with", corpus)):
+        record = train(tiny.topics(36), tmp_path / name, unlabelled=unlabelled, **common)
+        points[name] = evaluate(FRESH, TASK, model=tmp_path / name)["macro_f1"]  # the weights, without any blend
+    assert 600 < record["guessed_rows"] < 710
+    assert points["with"] > points["alone"] + 0.2
+
+
+@pytest.mark.parametrize("times", [0.5, 3])
+def test_a_self_trained_model_is_made_as_sure_as_the_calibrated_one(times):
+    first, other = np.random.default_rng(0).normal(0, 2, (2, 2000, 3))
+    found = matching_temperature(replace(TASK, temperature=1.5), Scored(first, None), Scored(times * other, None))
+    assert found == pytest.approx(times, rel=0.08)

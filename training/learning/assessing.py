@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from engine.analysis import Counts, Labelled, aim, are_seen, overall, plain, rescaled, tune_trained
 from engine.io import SavedJournal
@@ -20,8 +19,8 @@ from export.errors import UsageError
 from export.identity import digest
 from training.learning.methods import MIN_VALIDATION_ROWS, Trained, learn, sampling_ratios
 from training.learning.naming import deciding_options
+from training.learning.self_training import self_train
 from training.learning.unlabelled import Unlabelled
-from training.model import last_layer
 from training.settings import TrainOptions
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ MIN_DOCUMENTS = 5
 
 
 def assess(trained: Trained, rows: Labelled, options: TrainOptions, corpus: Unlabelled | None, saved: Path) -> Trained:
-    """With `quality` in its record, calibrated scores and, given a corpus, a blend if that helps."""
+    """With `quality` in its record, calibrated scores and, given a corpus, a blend and self-training."""
     learning, settings, task = options.learning, options.learning.settings, trained.task
     assert task
     fold = rows.parts([1 / FOLDS] * FOLDS, settings.seed)
@@ -55,7 +54,7 @@ def assess(trained: Trained, rows: Labelled, options: TrainOptions, corpus: Unla
     blending = None
     if corpus and options.method == "nli":
         blending = corpus.premises, embedder_beside(settings)
-    tuned, report = tune_trained(task, rows.truth.sum(0) > 0, held, scorer, metric, settings.seed, blending)
+    tuned, blended, report = tune_trained(task, rows.truth.sum(0) > 0, held, scorer, metric, settings.seed, blending)
     quality = {
         "measured_by": "validation" if len(trained.held) else "cross-validation",
         "rows": len(held),
@@ -66,9 +65,12 @@ def assess(trained: Trained, rows: Labelled, options: TrainOptions, corpus: Unla
         "start": _start(rows.task, held, options, trained.student.device),
         "blend": bool(tuned.blend),
     }
-    _say(quality)
     if blending:
         log.info("A blend %s.", "helps, and is kept" if tuned.blend else "does not help, and is left out")
+        trained = self_train(replace(trained, task=tuned), rows, scorer, blended, blending, options, saved)
+    _say(quality)
+    if "guessed_rows" in trained.record:
+        log.info("That is from before self-training, which these rows cannot measure: they shaped its guesses.")
     return replace(trained, task=_absorbed(tuned, trained), record=trained.record | {"quality": quality})
 
 
@@ -134,8 +136,6 @@ def _absorbed(task: Task, trained: Trained) -> Task:
     """A temperature goes into the last layer, so that transformers gives the same scores. A blend keeps its own."""
     if task.blend or not task.temperature:
         return task
-    with torch.no_grad():
-        for parameter in last_layer(trained.student.network).parameters():
-            parameter /= task.temperature
+    trained.student.divide_logits(task.temperature)
     # A multi-label task's thresholds already apply to the calibrated scores.
     return replace(task if task.multi_label else rescaled(task, task.temperature), temperature=None)

@@ -66,8 +66,8 @@ def at_shares(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return special.expit(logits)
 
 
-def surest(scores: np.ndarray) -> np.ndarray:
+def surest(scores: np.ndarray, share: float = SURE_SHARE) -> np.ndarray:
     """Some rows of each label, so that an easy label does not crowd out a hard one."""
     order = np.argsort(-scores.max(1), kind="stable")
     own = (order[scores.argmax(1)[order] == label] for label in range(scores.shape[1]))
-    return np.concatenate([rows[: int(np.ceil(SURE_SHARE * len(rows)))] for rows in own])
+    return np.concatenate([rows[: int(np.ceil(share * len(rows)))] for rows in own])

@@ -36,7 +36,8 @@ The folder holds hashes of the labelled texts, and the weights may have memorize
 ## Training
 
 Any figures under `quality` come from rows that this model, or one trained like it, did not see. Those rows also
-chose among a few settings, so the figures may flatter. Measure the model on other rows with `engine evaluate`.
+chose among a few settings, so the figures may flatter. They come from before any training on `guessed_rows`.
+Measure the model on other rows with `engine evaluate`.
 
 {record}
 """

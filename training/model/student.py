@@ -78,6 +78,11 @@ class Student:
             folder = ModelFolder(Path(), replace(self.manifest, outputs=[]))
             return fitted.mean(Runner(folder, self.device, TorchSession(self.network.eval())).run(sequences, Meter()))
 
+    def divide_logits(self, temperature: float) -> None:
+        with torch.no_grad():
+            for parameter in last_layer(self.network).parameters():
+                parameter /= temperature
+
     def scorer(self, saved: ModelFolder | None = None) -> Scorer:
         """The engine's scorer: on the weights as they stand, or on the CPU with the graph that was `saved`."""
         folder, session = ModelFolder(Path(), self.manifest), TorchSession(self.network.eval())

@@ -8,7 +8,7 @@ import numpy as np
 from engine.analysis.known.labelled import Labelled
 from engine.analysis.tuning.blend_fitter import BlendFitter, blend_models
 from engine.analysis.tuning.corpus_sample import distinct_texts, read_sample
-from engine.analysis.tuning.cross_validation import Tuner, cross_validate
+from engine.analysis.tuning.cross_validation import BLEND, Tuner, cross_validate
 from engine.analysis.tuning.likeness import Recipe
 from engine.analysis.tuning.regression import multi_label_temperature
 from engine.analysis.tuning.thresholds import rescaled, retuned
@@ -40,8 +40,11 @@ def tune_trained(
     metric: Metric,
     seed: int,
     corpus: tuple[list[Premise], Embedder] | None,
-) -> tuple[Task, dict[str, Any]]:
-    """The task and `tune`'s report. `trained` is [labels] of bool. `scorer` gives `rows` their held-out logits."""
+) -> tuple[Task, Task, dict[str, Any]]:
+    """The best task; the task with the corpus's blend, whether or not that is best; and `tune`'s report.
+
+    `trained` is [labels] of bool. `scorer` gives `rows` their held-out logits.
+    """
     task = retuned(task, trained, rows.truth[:0], rows.truth[:0], metric) if task.multi_label else task
     tuner = _Retuner(task, rows, scorer, metric, meter := Meter(), reword=False)
     tuner.trained = trained
@@ -56,4 +59,4 @@ def tune_trained(
     if task.multi_label and not tuned.blend:
         temperature = multi_label_temperature(tuner.evidence.picked()[:, trained], rows.truth[:, trained])
         tuned = replace(rescaled(tuned, temperature), temperature=temperature)
-    return tuned, report
+    return tuned, tuner.fit(BLEND, np.ones(len(rows), bool)), report
