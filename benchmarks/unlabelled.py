@@ -66,9 +66,8 @@ def from_100_rows(name: str, seed: int, options: argparse.Namespace) -> dict[str
     common = {"model": options.model, "seed": seed, "overwrite": True}
     methods = options.methods or ["tune", "train", "train with the corpus"]
     if "tune" in methods:
-        tune(
-            known, tuned := made.with_suffix(".yaml"), task, precision="int8", cache=cache, unlabelled=corpus, **common
-        )
+        tuned = made.with_suffix(".yaml")
+        tune(known, tuned, task, precision="int8", cache=cache, unlabelled=corpus, **common)
         run["tune"] = 100 * evaluate(last, tuned, precision="int8", cache=cache)["macro_f1"]
     if "train" in methods:
         train(known, made, task, validation=0, **common)  # calibrating would change no prediction

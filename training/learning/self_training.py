@@ -40,7 +40,7 @@ def self_train(
     options: TrainOptions,
     saved: Path,
 ) -> Trained:
-    """`trained` has the calibrated task, which the new student keeps. It is returned if it cannot be self-trained."""
+    """A new student for the calibrated task of `trained`; or `trained` itself, where self-training does not apply."""
     learning, settings, task = options.learning, options.learning.settings, trained.task
     assert task
     known = {premise.text for premise in rows.premises}
@@ -64,9 +64,8 @@ def self_train(
     # In one pass, the labelled rows come up as often as they did before.
     schedule = Schedule.of("nli", learning.schedule, student, len(rows), settings.seed)
     premises = [*rows.premises * schedule.epochs, *(texts[row] for row in sure)]
-    targets = np.vstack(
-        [*[rows.truth] * schedule.epochs, np.eye(len(task.labels), dtype=bool)[guesses[sure].argmax(1)]]
-    )
+    guessed = np.eye(len(task.labels), dtype=bool)[guesses[sure].argmax(1)]
+    targets = np.vstack([*[rows.truth] * schedule.epochs, guessed])
     objective = Entailing(student, Examples(Premises(premises), targets, False), task.hypotheses, learning.wrong_labels)
     file = progress_file(saved, student, options, "self-training", task.hypotheses, premises, targets.tolist())
     log.info(f"Training again, with the surest {len(sure):,} guesses.")
