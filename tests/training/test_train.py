@@ -312,8 +312,10 @@ def test_few_rows_are_measured_by_cross_validation_and_the_scores_calibrated(sta
         return table.set_column(table.schema.get_field_index("label"), "label", pa.array(labels))
 
     rows, fresh, errors = noisy(tiny.topics(120)), noisy(tiny.topics(900, seed=1)), []
+    # Long enough that every model learns the noise too. Halfway there, the result depends on the CPU's rounding.
+    by_heart = QUICK | {"epochs": 40, "learning_rate": 3e-3}
     for name, validation in (("raw", 0), ("calibrated", 0.15)):
-        record = train(rows, tmp_path / name, model=start, validation=validation, **QUICK | {"epochs": 20})
+        record = train(rows, tmp_path / name, model=start, validation=validation, **by_heart)
         given = Classifier(model=tmp_path / name).classify(fresh)
         accuracy = np.mean(given["prediction"].to_numpy() == fresh["label"].to_numpy())
         errors.append(abs(given["confidence"].to_numpy().mean() - accuracy))
