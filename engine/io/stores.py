@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +46,9 @@ class StandardInput:
     """It is copied to disk, because every reader passes over its file twice. No kill can leave that copy behind."""
 
     def __init__(self, spool: IO[bytes]) -> None:
-        shutil.copyfileobj(sys.stdin.buffer, spool)
+        # Not `read`, which goes back to waiting for more input without handling a signal that has arrived.
+        while block := sys.stdin.buffer.read1(1 << 16):  # type: ignore[union-attr]
+            spool.write(block)
         spool.flush()
         self._spool = spool
 

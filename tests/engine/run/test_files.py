@@ -277,4 +277,12 @@ def test_a_kill_while_reading_standard_input_leaves_no_copy(spawn, model, tmp_pa
     run = spawn(*call, stdin=subprocess.PIPE, env=os.environ | {"TMPDIR": str(folder)})
     run.stdin.write("text\n" + "a secret\n" * 100_000)  # more than a pipe holds, so it is reading by now
     run.send_signal(sign)
-    assert (run.wait(), list(folder.iterdir())) == (-sign, [])
+    assert (run.wait(60), list(folder.iterdir())) == (-sign, [])
+
+
+def test_one_ctrl_d_ends_what_is_typed(spawn, model):
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal, "rb") as typed:
+        run = spawn("classify", "-", "-o", "-", "--format", "txt", "--labels", "a,b", "--model", model, stdin=typed)
+        keys.write(b"ok\n\x04")
+        assert json.loads(run.communicate(timeout=60)[0])["text"] == "ok"
