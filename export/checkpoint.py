@@ -32,6 +32,7 @@ USUAL_FILES = [
     "model-*.safetensors",
 ]
 OTHER_WEIGHTS = ["pytorch_model*.bin*", f"{GRAPH}*", MANIFEST]
+LONGEST_WAIT = 86_400  # seconds
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,11 @@ def fetch(model: str, revision: str | None) -> Checkpoint:
 
 
 def download(model: str, revision: str | None, files: list[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import constants, errors, snapshot_download
 
+    # Behind a mirror people set these to years, which overflows the timer of the hub's HTTP library.
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, name, min(getattr(constants, name), LONGEST_WAIT))
     try:
         return Path(snapshot_download(model, revision=revision, allow_patterns=files))
     except errors.RevisionNotFoundError as error:

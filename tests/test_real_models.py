@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from huggingface_hub import close_session
 from scipy import special
 
 from engine import Classifier, Task
@@ -12,7 +13,7 @@ from engine.model.resolving import converted
 from engine.settings.groups import DEFAULT_MODEL
 from engine.text.premises import Premise
 from engine.text.tokens import Tokenizer
-from export.checkpoint import fetch
+from export.checkpoint import download, fetch
 
 pytestmark = pytest.mark.real
 
@@ -72,3 +73,10 @@ def test_the_graph_that_a_gpu_gets_equals_fp32_at_512_tokens(model):
     )
     assert half["prediction_status"].to_pylist() == ["truncated"]
     np.testing.assert_allclose(special.logit(tiny.scores(half)), special.logit(tiny.scores(exact)), atol=0.05)
+
+
+def test_a_timeout_of_years_does_not_stop_a_download(tmp_path, monkeypatch):
+    for name, value in {"CACHE": str(tmp_path), "ETAG_TIMEOUT": 1_500_000_000}.items():
+        monkeypatch.setattr(f"huggingface_hub.constants.HF_HUB_{name}", value)
+    close_session()  # only a new connection starts the timer
+    assert (download(DEFAULT_MODEL, None, ["*config.json"]) / "config.json").is_file()
