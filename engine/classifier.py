@@ -10,7 +10,7 @@ from engine.io import Journal, Source, as_table
 from engine.predict import Job
 from engine.run import Run, classify_file
 from engine.settings import FileKeywords, FileOptions, Settings, SettingsKeywords
-from engine.task import GivenTask, Task, find_task
+from engine.task import GivenTask, Task, find_task, no_task
 from export.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Classifier:
         checked = Settings.parse(settings)
         found = find_task(task, checked.model, None)
         if found is None:
-            raise UsageError("There is no task. Pass one, such as ['health', 'defense'].")
+            raise no_task(checked.model, "Pass one, such as ['health', 'defense'].")
         self.task = found
         self._open: Job | None = Job(found, checked)
         self._job.exact  # noqa: B018  (load now, so that a wrong model fails here)

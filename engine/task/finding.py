@@ -13,9 +13,6 @@ from export.folder import TASK
 
 log = logging.getLogger(__name__)
 
-NO_TASK = "There is no task. Give --labels a,b,c or --task FILE, or put a task.yaml beside the input."
-
-
 GivenTask = Task | TaskOptions | str | Path | Iterable[str] | None
 """A task, the flags that name one, a task file, labels as `Task.from_labels` takes them, or None to look for one."""
 
@@ -41,7 +38,13 @@ def find_task(given: GivenTask, model: str | None, input: object) -> Task | None
 def required_task(given: GivenTask, model: str | None, input: object) -> Task:
     if task := find_task(given, model, input):
         return task
-    raise UsageError(NO_TASK)
+    raise no_task(model, "Give --labels a,b,c or --task FILE, or put a task.yaml beside the input.")
+
+
+def no_task(model: str | None, advice: str) -> UsageError:
+    """A mistyped model folder may be the cause, because a task is looked for in it."""
+    cause = f", and no folder {model} to take one from" if model and not Path(model).is_dir() else ""
+    return UsageError(f"There is no task{cause}. {advice}")
 
 
 def task_flags(given: GivenTask) -> TaskOptions:

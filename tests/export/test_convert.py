@@ -188,6 +188,8 @@ def test_no_network_gives_one_clear_message(tmp_path, spawn):
 def test_a_mistyped_folder():
     with pytest.raises(UsageError, match="neither a folder nor"):
         ours("./models/mistyped")
+    with pytest.raises(UsageError, match="no folder mistyped to take one from"):
+        Classifier(model="mistyped")
 
 
 def test_pinning_the_commit_that_was_fetched_converts_nothing_again(model, monkeypatch):

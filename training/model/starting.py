@@ -52,14 +52,15 @@ def new_student(settings: Settings, outputs: Sequence[str] | None = None, **fiel
 
 
 def _nli_model(start: Checkpoint, settings: Settings) -> Any:
+    manifest = start.manifest
     try:
-        if start.manifest.head:
+        if manifest.head:
             raise UsageError(f"{start.source} has a fixed head.")
         require_head(start.path, start.source)
-        output_names(start.manifest, settings)
-        return load_classifier(start)
+        output_names(manifest, settings)
     except UsageError as error:
         raise UsageError(f"{error} Any encoder can start --method head.") from error
+    return load_classifier(start)
 
 
 def _with_outputs(start: Checkpoint, outputs: Sequence[str], head: str | None) -> Any:
