@@ -1,9 +1,8 @@
-"""The `engine` process: its messages, its signals and its exit status."""
+"""The `engine` process: its messages and its exit status."""
 
 import gc
 import logging
 import os
-import signal
 import sqlite3
 import sys
 from typing import Any
@@ -12,6 +11,7 @@ import typer
 
 from engine.cli.commands import app
 from engine.cli.help import Command
+from engine.cli.signals import stopping_on_signals
 from engine.settings import COMMANDS, load_plugins
 from export.errors import UsageError
 
@@ -24,10 +24,6 @@ class _Messages(logging.Handler):
             print(record.getMessage(), file=sys.stderr, flush=True)  # looked up each time: a progress bar swaps it
         except OSError:
             _discard_messages()
-
-
-class _Terminated(BaseException):
-    """SIGTERM, as an exception, so that temporary files are removed on the way out."""
 
 
 def command_line() -> Any:
@@ -48,26 +44,18 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     command = command_line()
-    usual = signal.signal(signal.SIGTERM, _terminate)
     try:
-        command(prog_name="engine")
+        with stopping_on_signals():
+            command(prog_name="engine")
     except (UsageError, OSError, sqlite3.Error, FloatingPointError, MemoryError) as error:
         log.error("Error: %s", str(error) or "out of memory. Try fewer --threads.")
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except _Terminated:
-        signal.raise_signal(signal.SIGTERM)
     finally:
-        signal.signal(signal.SIGTERM, usual)
         try:
             sys.stderr.flush()  # a library's warning may be stuck in it, and would change the exit status
         except OSError:
             _discard_messages()
         gc.freeze()  # the last collection at exit would take a tenth of a second
-
-
-def _terminate(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    raise _Terminated
 
 
 def _discard_messages() -> None:

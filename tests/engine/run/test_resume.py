@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import subprocess
 import sys
 from itertools import count
 from pathlib import Path
@@ -60,6 +61,9 @@ def start(model, tmp_path, monkeypatch):
 
 def finish(process):
     process.join(120)
+    if process.is_alive():
+        process.kill()
+        pytest.fail("The run hangs.")
     return process.exitcode
 
 
@@ -110,6 +114,36 @@ def test_ctrl_c_exits_with_130_and_overwrite_keeps_the_progress(start, tmp_path)
     assert finish(start("out.parquet", "--overwrite", "--threads", 1)) == 0
     assert 0 < summary(tmp_path)["rows_resumed"] < ROWS
     assert [path.name for path in (tmp_path / ".out.parquet.progress").iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("sign", "call", "status", "printed"),
+    [
+        (signal.SIGINT, "import swallowing", 130, "whole cleaned"),
+        (signal.SIGTERM, "import swallowing", -signal.SIGTERM, "whole cleaned"),
+        (signal.SIGTERM, "signals.LONGEST_EXIT = 0.1; exec(open('swallowing.py').read())", 143, ""),
+    ],
+)
+def test_a_signal_is_never_lost_and_leaves_no_half_imported_module(tmp_path, sign, call, status, printed):
+    (tmp_path / "swallowing.py").write_text(f"""
+import contextlib, signal
+with contextlib.suppress(BaseException):
+    signal.raise_signal({sign})
+    print("whole", flush=True)""")
+    program = f"""
+import signal, time, engine.cli
+from engine.cli import commands, signals
+signal.signal(signal.SIGINT, signal.default_int_handler)
+@commands.app.command()
+def wait():
+    try:
+        {call}
+        time.sleep(20)
+    finally:
+        print("cleaned", flush=True)
+engine.cli.main()"""
+    run = subprocess.run([sys.executable, "-c", program, "wait"], cwd=tmp_path, capture_output=True, text=True)
+    assert (run.returncode, run.stdout.split(), run.stderr.strip()) == (status, printed.split(), "")
 
 
 def test_a_second_run_on_the_same_output_is_refused(start, tmp_path):
