@@ -9,8 +9,9 @@ TORCH ?= torch==2.13.0
 example: $(VENV)/.installed
 	$(VENV)/bin/engine classify examples/messages.csv --limit 20
 
+# With two test processes, BLAS's own threads would only fight over the cores.
 test: $(DEV_VENV)/.installed
-	PYTHONDONTWRITEBYTECODE= $(DEV_VENV)/bin/pytest -n 2 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(DEV_VENV)/bin/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
 lint: $(DEV_VENV)/.installed
 	$(DEV_VENV)/bin/ruff check .

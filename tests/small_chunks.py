@@ -8,6 +8,7 @@ import time
 from itertools import count
 
 import joblib  # noqa: F401  (all imported here, once, by the server that forks the runs)
+import pandas  # noqa: F401
 import psutil
 
 import engine.cli

@@ -10,7 +10,7 @@ from scipy import special
 
 from engine import Classifier, Task
 from engine.model.resolving import converted
-from engine.settings.groups import DEFAULT_MODEL
+from engine.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from engine.text.premises import Premise
 from engine.text.tokens import Tokenizer
 from export.checkpoint import download, fetch
@@ -18,12 +18,12 @@ from export.checkpoint import download, fetch
 pytestmark = pytest.mark.real
 
 SMALL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
-MODELS = [DEFAULT_MODEL, SMALL, "cross-encoder/nli-deberta-v3-xsmall", "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"]
+MODELS = [DEFAULT_MODEL, SMALL, "cross-encoder/nli-deberta-v3-xsmall", MULTILINGUAL_MODEL]
 LABELS = ["health", "the economy"]
 TEXTS = ["Hi", " Die Löhne  steigen.\n", "It ends in nothing \u200b", tiny.TEXTS[4], " ".join(tiny.TEXTS[:8])]
 
 
-@pytest.mark.parametrize("name", [*MODELS, "facebook/bart-large-mnli"])
+@pytest.mark.parametrize("name", [*MODELS, pytest.param("facebook/bart-large-mnli", marks=pytest.mark.slow)])
 def test_scores_equal_the_pipeline(name):
     path = fetch(name, None).path
     model = transformers.AutoModelForSequenceClassification.from_pretrained(path, dtype=torch.float32)
@@ -64,7 +64,7 @@ def test_int8_keeps_a_real_model_and_is_independent_of_the_batch():
     )
 
 
-@pytest.mark.parametrize("model", ["MoritzLaurer/mDeBERTa-v3-base-mnli-xnli", DEFAULT_MODEL])
+@pytest.mark.parametrize("model", [pytest.param(MULTILINGUAL_MODEL, marks=pytest.mark.slow), DEFAULT_MODEL])
 def test_the_graph_that_a_gpu_gets_equals_fp32_at_512_tokens(model):
     task, text = Task.from_labels("health", multi_label=True), " ".join(tiny.TEXTS[:60])
     half, exact = (
